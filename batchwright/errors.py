@@ -1,0 +1,86 @@
+"""Failures that users can mend. Any other exception is a fault of ours, and keeps its traceback."""
+
+import difflib
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_MACHINE_ERRNOS = frozenset(
+    getattr(errno, name)
+    for name in (
+        *("EIO", "ENOMEM", "ENOSPC", "EDQUOT", "EMFILE", "ENFILE", "ESTALE", "ETIMEDOUT"),
+        *("ENOTCONN", "EHOSTDOWN", "ECONNRESET", "ENODEV"),
+    )
+)
+
+
+class BatchwrightError(Exception):
+    """The work failed. The message names the cause and the remedy."""
+
+    exit_code = 1
+
+
+class UsageError(BatchwrightError, ValueError):
+    """A wrong argument or setting."""
+
+    exit_code = 2
+
+
+class SourceError(BatchwrightError):
+    """A source is missing, empty or unreadable as a whole."""
+
+
+class MachineError(BatchwrightError):
+    """A fault of the machine, not of the data, so another try may succeed."""
+
+    exit_code = 75  # EX_TEMPFAIL
+
+
+class Rejected(BatchwrightError):
+    """Sets one sample aside. The message gives the offending value and a remedy."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+def is_machine_fault(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | MachineError) or (
+        isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS
+    )
+
+
+@contextmanager
+def decoding(code: str, what: str, remedy: str) -> Iterator[None]:
+    """Blames the sample for whatever a third-party decoder raises, short of a machine fault.
+
+    Wrap only the decoder's own calls, so that our mistakes still stop the run. `what` is a
+    relative path or a name: the message is tracked, and must be the same in every folder.
+    """
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, BatchwrightError) or is_machine_fault(error):
+            raise
+        raise Rejected(code, f"Cannot read {what}: {_reason(error)}. {remedy}") from error
+
+
+def _reason(error: Exception) -> str:
+    """A decoder's complaint, unless it holds a path or an address that differs between runs."""
+    text = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
+    if not text or "0x" in text or any(w.lstrip("'\"(<").startswith("/") for w in text.split()):
+        return f"it is damaged or in an unknown format ({type(error).__name__})"
+    return text
+
+
+def unknown(what: str, given: object, choices: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(given), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listed = f"The choices are: {', '.join(names)}." if names else "There are none."
+    return UsageError(f"Unknown {what} {given!r}.{hint} {listed}")

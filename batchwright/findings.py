@@ -1,0 +1,75 @@
+"""What can be wrong with a sample: codes, findings, and constraints on measurements."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Severity = Literal["warn", "reject"]
+
+
+@dataclass(frozen=True)
+class Code:
+    """A stable name for a fault. `validate.severity.<name>` overrides it unless it is `final`."""
+
+    name: str
+    severity: Severity
+    meaning: str
+    final: bool = False
+    """The fault leaves nothing to encode. Codes raised as `Rejected` are final."""
+    counted: bool = True
+    """Whether a rejection counts toward `validate.max_rejected`."""
+
+
+class Finding(NamedTuple):
+    code: str
+    message: str
+    """The offending value and a remedy."""
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A numeric column lies within inclusive bounds, or `equals` another. A null fails."""
+
+    code: str
+    column: str
+    message: str
+    """A `str.format` template over the sample's measurements, `min` and `max`."""
+    min: float | None = None
+    max: float | None = None
+    equals: str | None = None
+    when: tuple[str, str | int] | None = None
+    """Judges only the samples whose column has this value."""
+
+    def holds(self, values: Mapping[str, Any]) -> bool:
+        if self.when and values.get(self.when[0]) != self.when[1]:
+            return True
+        value = values.get(self.column)
+        if value is None or math.isnan(value):
+            return False
+        if self.equals is not None:
+            return bool(value == values.get(self.equals))
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
+    def finding(self, values: Mapping[str, Any]) -> Finding:
+        value = values.get(self.column)
+        if value is None or math.isnan(value):
+            return Finding(self.code, f"{self.column} could not be measured. Check the sample.")
+        fields = {**values, "min": self.min, "max": self.max}
+        return Finding(self.code, self.message.format_map(fields))
+
+
+def evaluate(constraints: Iterable[Constraint], values: Mapping[str, Any]) -> list[Finding]:
+    """Judges one row directly, where there is no table to hand to Great Expectations."""
+    return [rule.finding(values) for rule in constraints if not rule.holds(values)]
+
+
+COMMON_CODES = (
+    Code("decoder_crashed", "reject", "The sample crashed its decoder twice.", final=True),
+    Code("decoder_hung", "reject", "Decoding outlasted `limits.seconds`.", final=True),
+    Code("duplicate", "warn", "Another sample has the same content. `reject` keeps the first."),
+    Code("split_leak", "warn", "The source puts related samples in different splits."),
+    Code("benchmark_leak", "warn", "A training sample duplicates one in `validate.against`."),
+    Code("excluded", "reject", "Left out on purpose by `exclude`.", final=True, counted=False),
+    Code("no_metadata", "warn", "`metadata.file` has no row for the sample."),
+)

@@ -1,0 +1,120 @@
+"""The values that pass between a kind and the stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from batchwright.errors import unknown
+from batchwright.findings import Finding
+
+if TYPE_CHECKING:
+    import numpy as np
+
+SPLITS = ("train", "valid", "test")
+_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "vali", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def split_named(word: str) -> str | None:
+    """The split that a folder, a prefix or a column value names, if any."""
+    return _SPELLINGS.get(word.strip().lower())
+
+
+def checked_split(word: str) -> str:
+    if split := split_named(word):
+        return split
+    raise unknown("split", word, SPLITS)
+
+
+@dataclass(slots=True)
+class Sample:
+    """A file, a record or a scene, as listed by `Kind.scan`."""
+
+    id: str
+    """Unique in the dataset, and stable when other samples come and go."""
+    files: list[str] = field(default_factory=list)
+    """Every file that measuring or encoding opens, relative to the root. They may be missing."""
+    spec: dict[str, Any] = field(default_factory=dict)
+    """Whatever else the kind needs to read it, as JSON values."""
+    split: str | None = None
+    """The split that the source gives, if it does."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The user's own scalar columns."""
+    findings: list[Finding] = field(default_factory=list)
+    """Faults seen while listing. With a final one, the sample is never measured."""
+    digests: list[str] = field(default_factory=list)
+    """SHA-256 of each of `files`, or "" where it cannot be read. The manifest stage fills it."""
+    digest: str = ""
+    """Identifies the content. The manifest stage derives it from `files`, `digests` and `spec`,
+    unless the kind sets it, as for a member of an archive."""
+
+
+@dataclass(slots=True)
+class Measurement:
+    """What decoding one sample showed. It is cached by the sample's digest."""
+
+    values: dict[str, Any]
+    """Numbers and strings for the sample table, which the kind's constraints judge."""
+    findings: list[Finding] = field(default_factory=list)
+    """Faults that no column expresses."""
+    sketch: bytes = b""
+    """What `Kind.relate` needs. Keep it small: all sketches are in memory at once."""
+    data: Any = None
+    """Picklable results that later stages would otherwise compute again, such as tokens."""
+
+
+class Accepted(NamedTuple):
+    """A sample that passed validation. `row` is its place in the sample table."""
+
+    row: int
+    split: str
+    sample: Sample
+    measurement: Measurement
+
+
+class Link(NamedTuple):
+    """Two samples, by their places among the sketches, that must share a split."""
+
+    first: int
+    second: int
+    reason: str
+    """Completes "It has ... <other id>", as in "the same notes as"."""
+    duplicate: bool = False
+    """One is a copy of the other, rather than merely related to it."""
+
+
+@dataclass(slots=True)
+class Part:
+    """One array of at most five axes to store in a shard. Equal keys are stored once."""
+
+    key: str
+    """A `store.hashing.digest_of` everything that decides its bytes, the algorithm included."""
+    nbytes: int
+    """Its size. An estimate will do if it depends on nothing but what the key covers."""
+    content: np.ndarray | Callable[[], np.ndarray]
+    """The array, or a picklable call that a worker makes if no shard holds the key yet."""
+    sample: Sample | None = None
+    """The sample whose files that call reads, so that an edit meanwhile is noticed."""
+
+
+@dataclass
+class Index:
+    """The items of a dataset, of all splits together."""
+
+    ids: Iterable[str]
+    sample: np.ndarray
+    """Each item's row in the sample table."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """One row an item. Token data has `length`, the most tokens that the item can take."""
+    split: np.ndarray | None = None
+    """Each item's place in `SPLITS`, where that is not simply its sample's split."""
+    tables: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Arrays of any other length."""
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for the Dataset. Token data has `vocabulary`, a digest that `mix` compares."""
+    metrics: Mapping[str, float] = field(default_factory=dict)

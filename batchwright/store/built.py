@@ -1,0 +1,125 @@
+"""One consistent version of a built dataset. Opening it reads no source and no Parquet."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from batchwright.errors import BatchwrightError, unknown
+from batchwright.store.artifact import Record, input_digests, read_record
+from batchwright.store.hashing import digest_of, read_json
+from batchwright.store.shards import Shards, map_array
+from batchwright.workspace import STAGES, Workspace
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from batchwright.context import Context
+
+
+def dataset_folder(workspace: Workspace, name: str) -> Path:
+    """Where a dataset's artifacts are. Raises, with the remedy, if there are none."""
+    folder = workspace.built / name
+    if folder.parent == workspace.built and folder.is_dir():
+        return folder
+    from batchwright.params import dataset_entries
+
+    if name not in (names := dataset_entries(workspace)):
+        raise unknown("dataset", name, names)
+    raise BatchwrightError(f"{name} is not built. Run `batchwright run {name}`, or `dvc pull`.")
+
+
+class Built:
+    """Checks the chain of records and the verdict, then maps the index.
+
+    It keeps giving this version's data when the pipeline rebuilds beneath it, or fails clearly.
+    """
+
+    def __init__(self, workspace: Workspace, name: str, through: str = "loader") -> None:
+        self.workspace, self.name, self._through = workspace, name, through
+        self.folder = dataset_folder(workspace, name)
+        records = self._checked_records()
+        views = [read_json(self.path("manifest", f"settings/{s}.json")) for s in _WITH_SETTINGS]
+        self.kind: str = views[0]["kind"]
+        self.settings: dict[str, Any] = {}
+        """Nested, with defaults filled in. A gathered setting is a digest: see `input`."""
+        for view in views:
+            _merge(self.settings, view["settings"])
+        self.info: dict[str, Any] = read_json(self.path("index", "info.json"))
+        self.arrays = self._map_all(records["index"], "items/")
+        """One row an item, of all splits: the kind's arrays, `sample` and `split`."""
+        self.tables = self._map_all(records["index"], "tables/")
+        self.lists = self._map_all(records["index"], "lists/")
+        """The rows of each split, and packed strings."""
+        self.weights: np.ndarray = map_array(self.path("weights", "weights.npy"))
+        self.weight_method: str = read_json(self.path("weights", "summary.json"))["method"]
+        self.shards = Shards(self.folder / "encode")
+        # The batch size is only a default for create_loader, which keeps it in its own state.
+        content = {key: value for key, value in self.settings.items() if key != "loader"}
+        self.fingerprint = digest_of(records["weights"].fingerprint, content)
+        if self._checked_records() != records:
+            raise BatchwrightError(f"{name} is being rebuilt. Open it when the run has ended.")
+
+    def path(self, stage: str, file: str) -> Path:
+        """Read such a file when the Dataset is made: later it may be another version's."""
+        return self.folder / stage / file
+
+    def input(self, setting: str) -> Path:
+        """The content that `Kind.gather` gave for a setting."""
+        return self.path("manifest", f"inputs/{setting}")
+
+    def context(self) -> Context[Any]:
+        """The way to the source, for the rare Dataset that reads it. It imports much more."""
+        from batchwright.context import Context
+
+        return Context.load(self.workspace, self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.workspace, self.name, self._through, self.fingerprint)
+
+    def _map_all(self, record: Record, prefix: str) -> dict[str, np.ndarray]:
+        names = [name for name in record.files if name.startswith(prefix)]
+        return {Path(name).stem: map_array(record.folder / name) for name in names}
+
+    def _checked_records(self) -> dict[str, Record]:
+        records: dict[str, Record] = {}
+        remedy = f"Run `batchwright run {self.name}`, or `dvc pull`."
+        for stage in STAGES[: STAGES.index(self._through) + 1]:
+            record = read_record(self.folder / stage)
+            if record is None or record.inputs != input_digests(stage, records):
+                raise BatchwrightError(
+                    f"{self.name} is not fully built: its {stage} stage is missing or out of "
+                    f"date. {remedy}"
+                )
+            for path, fault in record.damage():
+                raise BatchwrightError(f"{self.name} is damaged: {path} {fault}. {remedy}")
+            if stage == "validate":
+                require_passed(self.name, record.folder)
+            records[stage] = record
+        return records
+
+
+_WITH_SETTINGS = [stage for stage in STAGES if stage not in ("manifest", "gate")]
+
+
+def require_passed(name: str, validate_folder: Path) -> None:
+    if failures := read_json(validate_folder / "verdict.json")["failures"]:
+        raise BatchwrightError(f"{name} failed validation. {' '.join(failures)}")
+
+
+def _merge(into: dict[str, Any], more: dict[str, Any]) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            _merge(into[key], value)
+        else:
+            into[key] = value
+
+
+def _reopen(workspace: Workspace, name: str, through: str, fingerprint: str) -> Built:
+    built = Built(workspace, name, through)
+    if built.fingerprint != fingerprint:
+        raise BatchwrightError(
+            f"{name} was rebuilt after it was opened. Open it again, or bring that version back "
+            "with `git checkout` and `dvc checkout`."
+        )
+    return built

@@ -1,0 +1,53 @@
+"""Content digests, and JSON whose bytes depend on its value alone."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def digest_of(*values: Any) -> str:
+    """32 hexadecimal digits that identify a sequence of bytes, arrays and JSON values."""
+    digest = hashlib.sha256()
+    for value in values:
+        if isinstance(value, bytes):
+            content = b"b" + value
+        elif hasattr(value, "__array_interface__"):
+            content = f"a{value.dtype.str}{value.shape}".encode() + value.tobytes()
+        else:
+            content = b"j" + _encode(value).encode()
+        digest.update(len(content).to_bytes(8, "little"))
+        digest.update(content)
+    return digest.hexdigest()[:32]
+
+
+def sha256_file(path: str | os.PathLike[str]) -> str:
+    with Path(path).open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=1, sort_keys=True, allow_nan=False) + "\n").encode()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replaces a file by renaming, or leaves it untouched if it already holds `content`."""
+    if path.is_file() and path.read_bytes() == content:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    if path.is_file():
+        partial.chmod(path.stat().st_mode | 0o200)
+    partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, json_bytes(value))
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())

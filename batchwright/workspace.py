@@ -1,0 +1,52 @@
+"""Where things are in a workspace."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchwright.errors import UsageError
+
+STAGES = ("manifest", "validate", "gate", "bpe", "encode", "index", "weights", "loader")
+BUILT_MARK = ".batchwright-output"
+"""Marks a folder of ours, so that a source which contains it does not list it."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def find(cls, start: str | os.PathLike[str] = ".") -> "Workspace":
+        """The workspace that holds `start`."""
+        origin = Path(start).expanduser().resolve()
+        if origin.is_dir():
+            for folder in (origin, *origin.parents):
+                if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
+                    return cls(folder)
+        raise UsageError(
+            f"{origin} is not in a workspace. Go to one, or make one with `batchwright init`."
+        )
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def built(self) -> Path:
+        """Holds `<dataset>/<stage>/`, which DVC tracks."""
+        return self.root / "data" / "built"
+
+    @property
+    def local(self) -> Path:
+        """Caches, locks, logs and reports. Nothing here is tracked or affects a result."""
+        return self.root / ".batchwright"
+
+    def local_path(self, *names: str) -> Path:
+        """A path under `local` whose parent exists."""
+        path = self.local.joinpath(*names)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def resolve(self, setting: str) -> Path:
+        """The place that a path in params.yaml means."""
+        return self.root / Path(setting).expanduser()
