@@ -1,0 +1,48 @@
+"""Merge tables on disk: a JSON list of `[left, right, merged]`."""
+
+import json
+import os
+from pathlib import Path
+
+from batchwright.bpe.checks import Merge, Merges, checked_merges
+from batchwright.errors import UsageError
+from batchwright.store.hashing import write_atomically
+
+
+def save(merges: Merges, path: str | os.PathLike[str]) -> None:
+    """Writes the table whole or not at all, and creates parent folders."""
+    rows = ",".join(f"\n  {list(merge)}" for merge in checked_merges(merges))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(Path(path), f"[{rows}\n]\n".encode())
+
+
+def load(path: str | os.PathLike[str]) -> list[Merge]:
+    """The table at `path`, or `[]` if there is no such file. A damaged table is refused."""
+    try:
+        content = Path(path).read_bytes()
+    except FileNotFoundError:
+        return []
+    except IsADirectoryError:
+        raise UsageError(f"{path} is a folder. Name the merge table's JSON file.") from None
+    return loads(content, os.fspath(path))
+
+
+def loads(content: bytes, origin: str) -> list[Merge]:
+    """The table in `content`. `origin` names it in errors."""
+    try:
+        rows = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(origin, f"It is not valid JSON: {error}.") from None
+    if not isinstance(rows, list):
+        raise _damaged(origin, "It must hold a JSON list of [left, right, merged].")
+    try:
+        return checked_merges(rows)
+    except UsageError as error:
+        raise _damaged(origin, str(error)) from None
+
+
+def _damaged(origin: str, fault: str) -> UsageError:
+    return UsageError(
+        f"Cannot use {origin} as a merge table. {fault} "
+        "Restore the file from a good copy, or train the merges again."
+    )
