@@ -42,6 +42,8 @@ class Context(Generic[SettingsT]):
     """For the pipeline's own use. Kinds read `settings`."""
     step: str = "manifest"
     warnings: list[str] = field(default_factory=list)
+    borrowers: tuple[str, ...] = ()
+    """The datasets whose scans wait for this private build of it."""
 
     @classmethod
     def load(cls, workspace: Workspace, name: str) -> Context[Any]:
@@ -77,16 +79,17 @@ class Context(Generic[SettingsT]):
     def view(self) -> dict[str, Any]:
         """All that decides this step's result, other than samples and earlier artifacts."""
         values = self.all_settings.model_dump(mode="json", by_alias=True)
-        for path in (self.folder / "manifest" / "inputs").glob("*"):
+        for path in sorted((self.folder / "manifest" / "inputs").glob("*")):
             set_at(values, path.name, digest_of(path.read_bytes()))
         settings: dict[str, Any] = {}
         for setting in sorted(self._used_settings(), reverse=True):
             set_at(settings, setting, value_at(values, setting))
-        revisions = {
-            step: [_COMMON_REVISIONS[step], self.kind.revisions.get(step, 1)]
-            for step in ("measure", self.step)
-        }
+        revisions = {step: self.revision(step) for step in ("measure", self.step)}
         return {"kind": self.kind.name, "revisions": revisions, "settings": settings}
+
+    def revision(self, step: str) -> list[int]:
+        """Of a step's algorithms: the common code's, and the kind's."""
+        return [_COMMON_REVISIONS[step], self.kind.revisions.get(step, 1)]
 
     def samples(self) -> Iterator[Sample]:
         """Every sample of the manifest, in the order of the sample table."""

@@ -55,6 +55,29 @@ def is_machine_fault(error: BaseException) -> bool:
 
 
 @contextmanager
+def explained() -> Iterator[None]:
+    """Turns what the operating system refuses into a message with a remedy."""
+    try:
+        yield
+    except MemoryError as error:
+        raise MachineError("Out of memory. Use fewer --workers, or a larger machine.") from error
+    except OSError as error:
+        where = f" at {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise BatchwrightError(
+                f"The disk is full{where}. Make room (`batchwright clean` and `dvc gc` may help) "
+                "and run again: finished work is kept."
+            ) from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise BatchwrightError(f"{error.strerror}{where}. Check its permissions.") from error
+        if is_machine_fault(error):
+            raise MachineError(
+                f"{error.strerror}{where}. Check the disk or the network, and run again."
+            ) from error
+        raise
+
+
+@contextmanager
 def decoding(code: str, what: str, remedy: str) -> Iterator[None]:
     """Blames the sample for whatever a third-party decoder raises, short of a machine fault.
 

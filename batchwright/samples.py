@@ -52,6 +52,8 @@ class Sample:
     digest: str = ""
     """Identifies the content. The manifest stage derives it from `files`, `digests` and `spec`,
     unless the kind sets it, as for a member of an archive."""
+    positional: bool = False
+    """The id holds a position, which other samples shift. The digest then decides the split."""
 
 
 @dataclass(slots=True)

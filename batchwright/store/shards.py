@@ -1,8 +1,8 @@
 """Reads shards: files of raw arrays, named by their SHA-256, that are mapped into memory.
 
-A shard is its arrays, each at a multiple of 64 bytes; then one `PART` record for each; then their
-number as a little-endian uint64. `parts.npy` joins the records of all shards, sorted by key, and
-`shards.json` lists the files.
+A shard is its arrays, each at a multiple of 64 bytes; then one `PART` record for each; then a
+32-byte digest of the algorithm revisions; then the number of parts as a little-endian uint64.
+`parts.npy` joins the records of all shards, sorted by key, and `shards.json` lists the files.
 """
 
 import mmap

@@ -1,0 +1,83 @@
+"""Hashes files, skipping those whose size, mtime, ctime and inode are as last time."""
+
+import os
+import stat
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from batchwright.errors import is_machine_fault
+from batchwright.store.cache import Cache
+from batchwright.store.hashing import sha256_file
+from batchwright.workspace import Workspace
+
+Signature = tuple[int, int, int, int] | None
+CLOCK_TICK_NS = 2 * 10**9
+"""Some file systems keep times this coarsely, so a file this young may change unseen."""
+_WORTH_THREADS_BYTES = 256 << 10
+
+
+def signature(path: str) -> Signature:
+    """None if there is nothing at `path`. The size is -1 for anything but a plain file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
+    except (OSError, ValueError) as error:
+        if is_machine_fault(error):
+            raise
+        return None
+    size = status.st_size if stat.S_ISREG(status.st_mode) else -1
+    return size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _digest(path: str) -> str:
+    try:
+        return sha256_file(path)
+    except OSError as error:
+        if is_machine_fault(error):
+            raise
+        return ""
+
+
+def file_cache(workspace: Workspace) -> Cache:
+    return Cache(workspace.local / "cache" / "files.sqlite")
+
+
+class FileIndex:
+    def __init__(self, workspace: Workspace) -> None:
+        self._cache = file_cache(workspace)
+        self._opened = time.time_ns()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cache.close()
+
+    def look_up(self, paths: Iterable[str]) -> dict[str, tuple[str, Signature]]:
+        """Each path's SHA-256, or "" if it cannot be read, and its signature beforehand."""
+        signatures = {path: signature(path) for path in dict.fromkeys(paths)}
+        files = {path: found for path, found in signatures.items() if found and found[0] >= 0}
+        known = self._cache.get_many([os.fsencode(path) for path in files])
+        digests, stale = {}, []
+        for path, found in files.items():
+            digest, then, hashed_at = known.get(os.fsencode(path), ("", None, 0))
+            settled = hashed_at - found[2] > CLOCK_TICK_NS or hashed_at >= self._opened
+            if then == found and settled:
+                digests[path] = digest
+            else:
+                stale.append(path)
+        now = time.time_ns()
+        if len(stale) > 1 and sum(files[p][0] for p in stale) > len(stale) * _WORTH_THREADS_BYTES:
+            with ThreadPoolExecutor() as threads:
+                digests.update(zip(stale, threads.map(_digest, stale), strict=True))
+        else:
+            digests.update(zip(stale, map(_digest, stale), strict=True))
+        self._cache.put_many(
+            {os.fsencode(path): (digests[path], files[path], now) for path in stale if digests[path]}
+        )
+        return {path: (digests.get(path, ""), found) for path, found in signatures.items()}
+
+    def digest(self, path: Path) -> str:
+        return self.look_up([str(path)])[str(path)][0]

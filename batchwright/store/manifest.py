@@ -1,0 +1,65 @@
+"""The list of samples, as Parquet that is written and read a few thousand rows at a time."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchwright.findings import Finding
+from batchwright.samples import Sample
+
+_SCHEMA = pa.schema([(name, pa.large_string()) for name in ("id", "digest", "sample")])
+_GROUP_ROWS, _GROUP_BYTES = 8192, 32 << 20
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def valid_unicode(text: str) -> str:
+    """Spells out the bytes of a file name that is not UTF-8, which Parquet cannot hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def write_samples(samples: Iterable[Sample], path: Path) -> int:
+    count = 0
+    with pq.ParquetWriter(path, _SCHEMA, compression="zstd", use_dictionary=False) as writer:
+        for rows in _row_groups(samples):
+            columns = [_string_array(column) for column in zip(*rows, strict=True)]
+            writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))
+            count += len(rows)
+    return count
+
+
+def _string_array(strings: tuple[bytes, ...]) -> pa.Array:
+    # pa.array would import pandas, which takes longer than most scans.
+    offsets = np.cumsum([0, *map(len, strings)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(strings))]
+    return pa.Array.from_buffers(pa.large_string(), len(strings), buffers)
+
+
+def _row_groups(samples: Iterable[Sample]) -> Iterator[list[tuple[bytes, bytes, bytes]]]:
+    rows, nbytes = [], 0
+    for s in samples:
+        body = _encode([s.files, s.spec, s.split, s.columns, s.findings, s.digests, s.positional])
+        rows.append((valid_unicode(s.id).encode(), s.digest.encode(), body.encode()))
+        nbytes += len(body)
+        if len(rows) == _GROUP_ROWS or nbytes > _GROUP_BYTES:
+            yield rows
+            rows, nbytes = [], 0
+    if rows:
+        yield rows
+
+
+def count_samples(path: Path) -> int:
+    return int(pq.read_metadata(path).num_rows)
+
+
+def read_samples(path: Path) -> Iterator[Sample]:
+    with pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            columns = file.read_row_group(group, use_threads=False).columns
+            for name, digest, body in zip(*(column.to_pylist() for column in columns), strict=True):
+                files, spec, split, own, findings, digests, positional = json.loads(body)
+                findings = [Finding(*finding) for finding in findings]
+                yield Sample(name, files, spec, split, own, findings, digests, digest, positional)

@@ -1,0 +1,72 @@
+"""Spares a scan when nothing that the last one looked at has been touched."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from batchwright import __version__
+from batchwright.kinds.files import walk
+from batchwright.store.artifact import Record
+from batchwright.store.cache import Cache
+from batchwright.store.file_index import CLOCK_TICK_NS, Signature, signature
+from batchwright.store.hashing import digest_of
+from batchwright.workspace import STAGES
+
+if TYPE_CHECKING:
+    from batchwright.context import Context
+
+
+def _digest(signatures: Iterable[tuple[str, Signature]]) -> str:
+    digest = hashlib.sha256()
+    for entry in signatures:
+        digest.update(ascii(entry).encode())
+    return digest.hexdigest()
+
+
+class ScanMemo:
+    """Watches every file in the source, every file of a sample, and the folders of the latter."""
+
+    def __init__(self, context: Context[Any], inputs: Mapping[str, bytes]) -> None:
+        self._path = context.workspace.local / "cache" / "scans.sqlite"
+        self._key = os.fsencode(context.folder)
+        self._root = str(context.root)
+        self._started = time.time_ns()
+        source = context.source
+        paths = [f"{source}/{name}" for name in walk(source)] if source.is_dir() else [str(source)]
+        self._in_source = {path: signature(path) for path in paths}
+        self._elsewhere: dict[str, Signature] = {}
+        self._situation = digest_of(
+            __version__,
+            [context.revision(step) for step in ("measure", *STAGES) if step != "gate"],
+            context.all_settings.model_dump(mode="json"),
+            {setting: digest_of(content) for setting, content in inputs.items()},
+            _digest(self._in_source.items()),
+        )
+
+    def vouches_for(self, manifest: Record) -> bool:
+        with Cache(self._path) as cache:
+            memo = cache.get_many([self._key]).get(self._key)
+        if memo is None or memo[:2] != (self._situation, manifest.fingerprint):
+            return False
+        return bool(memo[3] == _digest((path, signature(path)) for path in memo[2]))
+
+    def watch(self, signatures: Mapping[str, Signature]) -> None:
+        for path, found in signatures.items():
+            if path not in self._in_source:
+                self._elsewhere[path] = found
+                # A new neighbour can be a sidecar, or a better match for a misspelt name.
+                while len(path := path.rpartition("/")[0]) >= len(self._root):
+                    if path in self._elsewhere:
+                        break
+                    self._elsewhere[path] = signature(path)
+
+    def save(self, manifest: Record) -> None:
+        seen = (*self._in_source.values(), *self._elsewhere.values())
+        if all(found is None or found[2] < self._started - CLOCK_TICK_NS for found in seen):
+            watched = (list(self._elsewhere), _digest(self._elsewhere.items()))
+            with Cache(self._path) as cache:
+                cache.put_many({self._key: (self._situation, manifest.fingerprint, *watched)})

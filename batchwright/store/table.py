@@ -1,0 +1,70 @@
+"""The tables that validation leaves: one row a sample, and one row a finding."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchwright.errors import BatchwrightError, unknown
+from batchwright.store.artifact import read_record
+from batchwright.store.built import dataset_folder
+from batchwright.workspace import Workspace
+
+SAMPLES, FINDINGS = "samples.parquet", "findings.parquet"
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    # Pandas' own metadata holds its version, which is no part of the content.
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    pq.write_table(table.combine_chunks(), path, compression="zstd", store_schema=False)
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Keeps integers and booleans as such in the columns where some samples have no value."""
+    frame: pd.DataFrame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and pa.types.is_integer(column.type):
+            frame[name] = pd.Int64Dtype().__from_arrow__(column)  # type: ignore[attr-defined]
+        elif column.null_count and pa.types.is_boolean(column.type):
+            frame[name] = frame[name].astype("boolean")
+    return frame
+
+
+def require_columns(wanted: Sequence[str], present: Sequence[str] | pd.Index) -> None:
+    for column in wanted:
+        if column not in present:
+            raise unknown("column of the sample table", column, present)
+
+
+def read_table(
+    folder: Path, columns: Sequence[str] | None = None, file: str = SAMPLES
+) -> pd.DataFrame:
+    """A table of the dataset whose artifacts are in `folder`."""
+    with pq.ParquetFile(folder / "validate" / file) as parquet:
+        require_columns(columns or (), parquet.schema_arrow.names)
+        return to_frame(parquet.read(list(dict.fromkeys(columns)) if columns else None))
+
+
+def validated_folder(workspace: Workspace, name: str) -> Path:
+    """The dataset's folder, once it holds a whole validation, whatever the verdict."""
+    folder = dataset_folder(workspace, name)
+    record = read_record(folder / "validate")
+    if record is None or any(record.damage()):
+        raise BatchwrightError(f"{name} has not been validated. Run `batchwright run {name}`.")
+    return folder
+
+
+def sample_table(name: str, workspace: str | os.PathLike[str] = ".") -> pd.DataFrame:
+    """One row for each sample read: its status, split, group and measurements.
+
+    It is there for a dataset that failed validation too.
+    """
+    return read_table(validated_folder(Workspace.find(workspace), name))
+
+
+def finding_table(name: str, workspace: str | os.PathLike[str] = ".") -> pd.DataFrame:
+    """One row for each warning and rejection: row, id, code, severity and message."""
+    return read_table(validated_folder(Workspace.find(workspace), name), file=FINDINGS)

@@ -1,0 +1,151 @@
+"""Streams jobs through the workers, in order and in bounded memory."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from batchwright.errors import BatchwrightError, UsageError
+from batchwright.samples import Sample
+from batchwright.store.file_index import FileIndex, Signature, signature
+
+if TYPE_CHECKING:
+    from batchwright.context import Context
+    from batchwright.work.cluster import ClusterWorkers
+    from batchwright.work.guarded import Call, LocalWorkers
+
+T = TypeVar("T")
+WORKERS_VARIABLE, SCHEDULER_VARIABLE = "BATCHWRIGHT_WORKERS", "BATCHWRIGHT_SCHEDULER"
+_CHUNK_SECONDS, _CHUNK_CALLS, _CHUNK_JOBS, _CHUNK_BYTES = 0.2, 512, 1024, 16 << 20
+_CHUNKS_A_WORKER, _BYTES_A_WORKER = 8, 64 << 20
+
+
+@dataclass(slots=True)
+class Job(Generic[T]):
+    tag: T
+    call: Call | None = None
+    """None if `outcome` is known already."""
+    outcome: Any = None
+    """What the call returned, or the `Rejected` that it raised."""
+    sample: Sample | None = None
+    """Whose files the call reads."""
+    nbytes: int = 0
+
+
+@dataclass
+class _Chunk(Generic[T]):
+    jobs: list[Job[T]] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    nbytes: int = 0
+    future: Any = None
+    signatures: dict[str, Signature] = field(default_factory=dict)
+
+
+def worker_count() -> int:
+    given = os.environ.get(WORKERS_VARIABLE)
+    if not given:
+        available = getattr(os, "sched_getaffinity", None)
+        return len(available(0)) if available else os.cpu_count() or 1
+    if not given.isdecimal() or int(given) < 1:
+        raise UsageError(f"{WORKERS_VARIABLE} is {given!r}. Set it to a whole number from 1 up.")
+    return int(given)
+
+
+def run_jobs(jobs: Iterable[Job[T]], context: Context[Any]) -> Generator[list[Job[T]]]:
+    """Fills in outcomes, and yields the jobs in order, a few at a time."""
+    with FileIndex(context.workspace) as files:
+        stream: _Stream[T] = _Stream(context, files)
+        try:
+            yield from stream.run(jobs)
+        finally:
+            if stream.workers:
+                stream.workers.close()
+
+
+class _Stream(Generic[T]):
+    def __init__(self, context: Context[Any], files: FileIndex) -> None:
+        self.workers: LocalWorkers | ClusterWorkers | None = None
+        self._context, self._files = context, files
+        self._calls_a_chunk = 1
+
+    def run(self, jobs: Iterable[Job[T]]) -> Iterator[list[Job[T]]]:
+        pending: deque[_Chunk[T]] = deque()
+        for chunk in self._chunks(jobs):
+            pending.append(self._started(chunk))
+            while pending and (not pending[0].calls or self._is_full(pending)):
+                yield self._finished(pending.popleft())
+        while pending:
+            yield self._finished(pending.popleft())
+
+    def _chunks(self, jobs: Iterable[Job[T]]) -> Iterator[_Chunk[T]]:
+        chunk: _Chunk[T] = _Chunk()
+        for job in jobs:
+            chunk.jobs.append(job)
+            chunk.nbytes += job.nbytes
+            if job.call:
+                chunk.calls.append(job.call)
+            if (
+                len(chunk.calls) >= self._calls_a_chunk
+                or len(chunk.jobs) >= _CHUNK_JOBS
+                or chunk.nbytes >= _CHUNK_BYTES
+            ):
+                yield chunk
+                chunk = _Chunk()
+        yield chunk
+
+    def _is_full(self, pending: deque[_Chunk[T]]) -> bool:
+        count = self.workers.count if self.workers else 1
+        return (
+            len(pending) > count * _CHUNKS_A_WORKER
+            or sum(chunk.nbytes for chunk in pending) > count * _BYTES_A_WORKER
+        )
+
+    def _started(self, chunk: _Chunk[T]) -> _Chunk[T]:
+        if chunk.calls:
+            samples = [job.sample for job in chunk.jobs if job.call and job.sample]
+            scanned = {
+                path: digest
+                for sample in samples
+                for path, digest in zip(paths_of(sample, self._context), sample.digests, strict=True)
+            }
+            for path, (digest, found) in self._files.look_up(scanned).items():
+                if digest != scanned[path]:
+                    raise _changed(path)
+                chunk.signatures[path] = found
+            self.workers = self.workers or _start_workers(self._context)
+            chunk.future = self.workers.submit(chunk.calls)
+        return chunk
+
+    def _finished(self, chunk: _Chunk[T]) -> list[Job[T]]:
+        if chunk.calls and self.workers:
+            outcomes, seconds = self.workers.result(chunk.calls, chunk.future)
+            for path, before in chunk.signatures.items():
+                if signature(path) != before:
+                    raise _changed(path)
+            for job, outcome in zip((j for j in chunk.jobs if j.call), outcomes, strict=True):
+                job.outcome = outcome
+            fitting = int(len(outcomes) * _CHUNK_SECONDS / max(seconds, 1e-6))
+            self._calls_a_chunk = max(1, min(fitting, 2 * self._calls_a_chunk, _CHUNK_CALLS))
+        return chunk.jobs
+
+
+def paths_of(sample: Sample, context: Context[Any]) -> list[str]:
+    return [file if file.startswith("/") else f"{context.root}/{file}" for file in sample.files]
+
+
+def _changed(path: str) -> BatchwrightError:
+    return BatchwrightError(f"{path} changed during the run. Run again once it is written.")
+
+
+def _start_workers(context: Context[Any]) -> LocalWorkers | ClusterWorkers:
+    limit = context.all_settings.limits.seconds
+    if address := os.environ.get(SCHEDULER_VARIABLE):
+        from batchwright.work.cluster import ClusterWorkers
+
+        return ClusterWorkers(address, limit, [context.source, context.folder])
+    from batchwright.work.guarded import LocalWorkers
+
+    return LocalWorkers(worker_count(), limit)

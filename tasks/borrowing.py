@@ -1,0 +1,76 @@
+"""Gives one dataset's scan what it needs of another.
+
+The graph in dvc.yaml is static, so it cannot order two datasets. The scan builds the other's first
+stages itself, in an untracked folder. They give the same bytes as the other's own, and share its
+cache of measurements.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from batchwright.context import Context
+from batchwright.errors import BatchwrightError, UsageError
+from batchwright.settings import parse, set_at, value_at
+from batchwright.workspace import STAGES
+
+
+class Lender:
+    def __init__(self, borrower: Context[Any]) -> None:
+        self._borrower = borrower
+
+    def artifact(self, name: str, stage: str) -> Path:
+        chain = (*self._borrower.borrowers, self._borrower.name)
+        if name in chain:
+            raise UsageError(
+                f"These datasets borrow in a circle: {' -> '.join([*chain, name])}. Let one of "
+                "them stand alone."
+            )
+        other = self._other(name, "artifacts")
+        self._build(other, stage)
+        return other.folder / stage
+
+    def sketches(self, names: Sequence[str]) -> bytes:
+        from batchwright.validation.against import sketches_of
+
+        others = [_only_measuring(self._other(name, "sketches")) for name in names]
+        for other in others:
+            self._build(other, "manifest")
+        return sketches_of(others)
+
+    def _other(self, name: str, purpose: str) -> Context[Any]:
+        borrower = self._borrower
+        other = Context.load(borrower.workspace, name)
+        if other.kind.name != borrower.kind.name:
+            raise UsageError(
+                f"{borrower.name} refers to {name}, whose kind is {other.kind.name}. Name a "
+                f"dataset of the kind {borrower.kind.name}."
+            )
+        folder = borrower.workspace.local / "borrowed" / purpose / name
+        return replace(other, folder=folder, borrowers=(*borrower.borrowers, borrower.name))
+
+    def _build(self, other: Context[Any], through: str) -> None:
+        from batchwright.tasks.running import is_current, run_stage
+
+        try:
+            for stage in STAGES[: STAGES.index(through) + 1]:
+                if stage == "manifest" or not is_current(other.folder, stage):
+                    run_stage(other, stage)
+        except BatchwrightError as error:
+            raise type(error)(f"It needs the dataset {other.name}. {error}") from None
+
+
+def _only_measuring(context: Context[Any]) -> Context[Any]:
+    """With defaults for later stages' settings, which might borrow from the borrower in turn."""
+    given = context.all_settings.model_dump(by_alias=True, exclude_unset=True)
+    uses = context.kind.uses
+    kept: dict[str, Any] = {}
+    for path in ("kind", "source", *uses.get("manifest", ()), *uses.get("measure", ())):
+        if (value := value_at(given, path)) is not None:
+            set_at(kept, path, value)
+    later = {path for step in ("bpe", "encode", "index", "loader") for path in uses.get(step, ())}
+    for path in set(given) - set(kept) - {path.partition(".")[0] for path in later}:
+        if path not in ("validate", "metadata", "exclude"):
+            kept[path] = given[path]
+    return replace(context, all_settings=parse(context.kind.settings_model, kept))

@@ -1,0 +1,50 @@
+"""Builds each split's real DataLoader, draws its first batches and checks them."""
+
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from batchwright.context import Context
+from batchwright.errors import BatchwrightError
+from batchwright.findings import evaluate
+from batchwright.kinds import dataset_class
+from batchwright.loading.loader import create_loader
+from batchwright.samples import SPLITS
+from batchwright.store.built import Built
+from batchwright.store.hashing import digest_of
+
+_BATCHES_CHECKED = 2
+
+
+def run(context: Context[Any], folder: Path) -> dict[str, Any]:
+    built = Built(context.workspace, context.name, through="weights")
+    constraints = context.kind.batch_constraints(built)
+    metrics, digests = {}, {}
+    for split in SPLITS:
+        if not len(built.lists[split]):
+            continue
+        dataset = dataset_class(built.kind)(built, split)
+        loader = create_loader(dataset, rank=0, world_size=1, pin_memory=False)
+        metrics[f"{split}_batches"], drawn = len(loader), []
+        for batch in islice(loader, _BATCHES_CHECKED):
+            for finding in evaluate(constraints, dataset.measure_batch(batch)):
+                raise BatchwrightError(
+                    f"A {split} batch fails the check {finding.code}: {finding.message} "
+                    f"`batchwright verify {context.name}` shows whether a file is damaged."
+                )
+            drawn.append(_digest(batch))
+        digests[split] = digest_of(drawn)
+    return {
+        "batch_size": context.settings.loader.batch_size,
+        "fingerprint": built.fingerprint,
+        "first_batches": digests,
+        "metrics": metrics,
+    }
+
+
+def _digest(batch: Mapping[str, Any]) -> str:
+    tensors = {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
+    return digest_of({key: digest_of(tensor.numpy()) for key, tensor in tensors.items()})

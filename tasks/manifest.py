@@ -1,0 +1,109 @@
+"""Lists a dataset's samples with their content hashes, and writes each later stage's settings."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from batchwright import terminal
+from batchwright.context import Context
+from batchwright.errors import SourceError, UsageError
+from batchwright.samples import Sample
+from batchwright.store.artifact import RECORD, Record, read_record, write_record
+from batchwright.store.file_index import FileIndex
+from batchwright.store.hashing import digest_of, sha256_file, write_atomically, write_json
+from batchwright.store.scan_memo import ScanMemo
+from batchwright.tasks.borrowing import Lender
+from batchwright.work.measuring import batched
+from batchwright.work.parallel import paths_of
+from batchwright.workspace import STAGES
+
+
+def run(context: Context[Any], folder: Path) -> None:
+    """Leaves the folder untouched if nothing has changed, or if the scan fails."""
+    with scanned(context) as fresh:
+        if fresh.folder == folder:
+            return
+        # Files first and the record last, so that a half-updated folder counts as damaged.
+        for name in [*fresh.files, RECORD]:
+            new, old = fresh.folder / name, folder / name
+            if not old.is_file() or sha256_file(old) != sha256_file(new):
+                old.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(new, old)
+        for path in list(folder.rglob("*")):
+            if path.is_file() and path.relative_to(folder).as_posix() not in {*fresh.files, RECORD}:
+                path.unlink()
+
+
+@contextmanager
+def scanned(context: Context[Any]) -> Iterator[Record]:
+    """The manifest of the source as it is now: the stored one, or one in a scratch folder."""
+    if not context.source.exists():
+        raise SourceError(
+            f"The source {context.source} does not exist. Mount or restore it, or correct "
+            f"datasets.{context.name}.source in params.yaml."
+        )
+    inputs = _gather(context)
+    memo = ScanMemo(context, inputs)
+    stored = read_record(context.folder / "manifest")
+    with FileIndex(context.workspace) as files:
+        if stored and memo.vouches_for(stored) and not any(stored.damage(files.digest)):
+            yield stored
+            return
+        scratch_root = context.workspace.local_path("scratch", "scan").parent
+        with tempfile.TemporaryDirectory(dir=scratch_root) as scratch:
+            record = _scan(replace(context, folder=Path(scratch)), inputs, files, memo)
+            memo.save(record)
+            yield record
+
+
+def _gather(context: Context[Any]) -> dict[str, bytes]:
+    lender, settings = Lender(context), context.settings
+    inputs = context.kind.gather(context, lender.artifact)
+    named = {"metadata.file": settings.metadata.file, "exclude.file": settings.exclude.file}
+    for setting, file in named.items():
+        if file is not None:
+            if not (path := context.workspace.resolve(file)).is_file():
+                raise UsageError(f"{setting} names {path}, which is not a file. Correct it.")
+            inputs[setting] = path.read_bytes()
+    if settings.validation.against:
+        inputs["validate.against"] = lender.sketches(settings.validation.against)
+    return inputs
+
+
+def _scan(
+    context: Context[Any], inputs: dict[str, bytes], files: FileIndex, memo: ScanMemo
+) -> Record:
+    from batchwright.store.manifest import write_samples
+
+    folder = context.folder / "manifest"
+    for setting, content in inputs.items():
+        write_atomically(context.input(setting), content)
+    for stage in set(STAGES) - {"manifest", "gate"}:
+        write_json(folder / "settings" / f"{stage}.json", context.at(stage).view())
+    context.warnings = []
+    samples = terminal.progress(_hashed(context, files, memo), f"{context.name}: listing")
+    if not write_samples(samples, folder / "samples.parquet"):
+        raise SourceError(
+            f"{context.source} holds no samples of the kind {context.kind.name}. Add some, or "
+            f"correct datasets.{context.name}.source in params.yaml."
+        )
+    write_json(folder / "summary.json", {"warnings": context.warnings})
+    write_record(folder, {})
+    record = read_record(folder)
+    assert record is not None
+    return record
+
+
+def _hashed(context: Context[Any], files: FileIndex, memo: ScanMemo) -> Iterator[Sample]:
+    for batch in batched(context.kind.scan(context), 1024):
+        paths = [paths_of(sample, context) for sample in batch]
+        found = files.look_up(path for some in paths for path in some)
+        memo.watch({path: signature for path, (_, signature) in found.items()})
+        for sample, own in zip(batch, paths, strict=True):
+            sample.digests = [found[path][0] for path in own]
+            sample.digest = sample.digest or digest_of([sample.files, sample.digests, sample.spec])
+            yield sample

@@ -1,0 +1,135 @@
+"""Measures and judges each sample, groups and splits them, and writes the verdict.
+
+It succeeds whatever the verdict, so that a failed dataset still has its findings.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from batchwright.context import Context
+from batchwright.store.hashing import digest_of, write_json
+from batchwright.store.manifest import count_samples
+from batchwright.store.table import FINDINGS, SAMPLES, require_columns, write_table
+from batchwright.validation.against import report_benchmark_leaks
+from batchwright.validation.collecting import Collected, add_columns, collect
+from batchwright.validation.exclusion import exclude_where, excluded_ids
+from batchwright.validation.groups import group_names, report_duplicates, report_leaks
+from batchwright.validation.judge import judge
+from batchwright.validation.ledger import Ledger
+from batchwright.validation.metadata import join_metadata, read_metadata
+from batchwright.validation.pictures import write_histogram, write_thumbnails
+from batchwright.validation.splits import assign_splits
+from batchwright.validation.verdict import verdict_of
+
+_LEADING = ["id", "status", "code", "split", "group"]
+_TRAILING = ["warnings", "message", "given_split", "source", "digest"]
+
+
+def run(context: Context[Any], folder: Path) -> dict[str, Any]:
+    settings, kind = context.settings, context.kind
+    total = count_samples(context.folder / "manifest" / SAMPLES)
+    ledger = Ledger(total, kind.all_codes(), settings.validation.severity)
+    collected = _measure(context, ledger)
+    table = collected.table
+
+    judged = collected.measured & ~exclude_where(table, settings.exclude, ledger)
+    constraints, own = kind.constraints(context), settings.validation.expectations
+    judgement = judge(table, judged, constraints, own, ledger)
+    context.warnings += judgement.warnings
+
+    _split(collected, context, ledger)
+    findings = ledger.findings(table["id"])
+    table = _with_status(table, findings, ledger)
+    verdict = verdict_of(
+        context.name, table, findings, ledger.codes, settings.validation.max_rejected
+    )
+    verdict["failures"] += judgement.failures
+
+    write_table(table, folder / SAMPLES)
+    write_table(findings, folder / FINDINGS)
+    write_json(folder / "verdict.json", {**verdict, "expectations": judgement.results})
+    np.save(folder / "contents.npy", _contents(collected))
+    write_thumbnails(findings, context, folder / "thumbnails")
+    write_histogram(table, kind.histograms, context.folder / "metrics" / "histogram.csv")
+    return {"metrics": {key: verdict[key] for key in ("read", "accepted", "rejected")}}
+
+
+def _measure(context: Context[Any], ledger: Ledger) -> Collected:
+    """The measurements, with the user's own columns beside them."""
+    settings, id_column = context.settings, context.settings.metadata.id
+    # Before the long work, so that a mistake in these files shows at once.
+    excluded = excluded_ids(settings.exclude, context.input("exclude.file"))
+    metadata = None
+    if settings.metadata.file:
+        metadata = read_metadata(context.input("metadata.file").read_bytes(), id_column)
+
+    collected = collect(context, excluded, ledger)
+    ids = collected.table["id"]
+    if unmatched := sorted(excluded - set(ids[ids.isin(excluded)])):
+        context.warn(
+            f"`exclude` lists {len(unmatched):,} id(s) that no sample has, such as "
+            f"{unmatched[0]!r}. Ids here are like {ids[0]!r}."
+        )
+    reserved = {*_LEADING, *_TRAILING}
+    add_columns(collected.table, collected.own_columns, reserved)
+    if metadata is not None:
+        joined = join_metadata(ids, metadata, id_column, ledger, context.warn)
+        add_columns(collected.table, joined, reserved)
+    return collected
+
+
+def _split(collected: Collected, context: Context[Any], ledger: Ledger) -> None:
+    """Adds `group` and `split`, and the findings that come of comparing samples."""
+    table, settings = collected.table, context.settings.split
+    rows = np.flatnonzero(ledger.accepted).tolist()
+    links = [
+        link._replace(first=rows[link.first], second=rows[link.second])
+        for link in context.kind.relate([collected.sketches[row] for row in rows], context)
+    ]
+    shared = [settings.group_by] if isinstance(settings.group_by, str) else settings.group_by
+    if not rows:
+        table["group"] = table["split"] = pd.Series(None, table.index, "str")
+        return
+    require_columns([*shared, *filter(None, [settings.stratify])], table.columns)
+    anchors = table["id"].mask(collected.positional, table["digest"])
+    table["group"] = group_names(anchors, links, table[shared], ledger.accepted)
+    report_leaks(table, links, ledger)
+    report_duplicates(table["id"], links, ledger)
+
+    table["group"] = table["group"].where(ledger.accepted)
+    table["split"], moved = assign_splits(table, settings)
+    table["status"] = np.where(ledger.accepted, "accepted", "rejected")
+    context.kind.review(table, context)
+    if moved is not None and (table["split"][table["group"] == moved] == "train").all():
+        context.warn(
+            f"The shares left nothing to train on, so the largest group, {moved}, went to train. "
+            "Add data, or lower split.valid and split.test."
+        )
+    if context.settings.validation.against:
+        report_benchmark_leaks(table, collected.sketches, context, ledger)
+
+
+def _with_status(table: pd.DataFrame, findings: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
+    first = findings[findings["severity"] == "reject"].drop_duplicates("row").set_index("row")
+    warned = findings[findings["severity"] == "warn"].drop_duplicates(["row", "code"])
+    codes = (warned["code"] + " ").groupby(warned["row"]).sum().astype("str").str.strip()
+    table = table.assign(
+        status=pd.Series(np.where(ledger.accepted, "accepted", "rejected"), dtype="str"),
+        code=first["code"],
+        message=first["message"],
+        warnings=codes.reindex(table.index, fill_value=""),
+        split=table["split"].astype("str").where(ledger.accepted),
+        group=table["group"].where(ledger.accepted),
+        given_split=table["given_split"].astype("str"),
+    )
+    measurements = [name for name in table if name not in (*_LEADING, *_TRAILING)]
+    return table[[*_LEADING, *measurements, *_TRAILING]]
+
+
+def _contents(collected: Collected) -> np.ndarray:
+    """A digest a sample that is equal for equal content under any name, for `mix` to compare."""
+    pairs = zip(collected.sketches, collected.table["digest"], strict=True)
+    return np.fromiter((digest_of(sketch) if sketch else digest for sketch, digest in pairs), "S32")

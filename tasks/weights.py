@@ -1,0 +1,60 @@
+"""Computes a sampler weight for each training item, from the index and with no decoding."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchwright.context import Context
+from batchwright.errors import UsageError
+from batchwright.store.hashing import read_json
+from batchwright.store.shards import map_array
+
+
+def run(context: Context[Any], folder: Path) -> dict[str, Any]:
+    index, kind = context.folder / "index", context.kind
+    rows = map_array(index / "lists" / "train.npy")
+    arrays = {path.stem: map_array(path)[rows] for path in (index / "items").glob("*.npy")}
+    settings = context.settings.weights
+    method = settings.method or kind.default_weight_method(read_json(index / "info.json"))
+    if method in kind.weight_methods:
+        weights = np.asarray(kind.weights(method, arrays, context), np.float64)
+    else:
+        weights = _common_weights(method, arrays["sample"], context)
+    if not weights.any():
+        raise UsageError(
+            f"weights.method {method} gives every training item a weight of 0. Choose another."
+        )
+    # Exact sums, since numpy's depend on the processor's vector width.
+    weights = weights / math.fsum(weights)
+    np.save(folder / "weights.npy", weights)
+    metrics = {
+        "effective_sample_size": round(1 / math.fsum(weights**2), 2),
+        "zero_weights": int((weights == 0).sum()),
+    }
+    return {"method": method, "metrics": metrics}
+
+
+def _common_weights(method: str, samples: np.ndarray, context: Context[Any]) -> np.ndarray:
+    if method == "uniform":
+        return np.ones(len(samples))
+    import pandas as pd
+
+    name = "group" if method == "group" else context.settings.weights.column
+    table = context.table(["id", name])
+    column = table[name].iloc[samples]
+    if method == "column":
+        numbers = pd.to_numeric(column, errors="coerce").to_numpy("float64", na_value=np.nan)
+        if len(wrong := np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))):
+            raise UsageError(
+                f"weights.column: {name} is {column.iloc[wrong[0]]} for "
+                f"{table['id'].iloc[samples[wrong[0]]]}. Give every training sample a number "
+                "from 0 up."
+            )
+        return numbers
+    classes = pd.factorize(column, use_na_sentinel=False)[0]
+    if method == "balanced":
+        return 1 / np.bincount(classes)[classes]
+    one_item_a_sample = np.unique(samples, return_index=True)[1]
+    return 1 / np.bincount(classes[one_item_a_sample])[classes]
