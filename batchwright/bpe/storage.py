@@ -12,18 +12,15 @@ from batchwright.store.hashing import write_atomically
 def save(merges: Merges, path: str | os.PathLike[str]) -> None:
     """Writes the table whole or not at all, and creates parent folders."""
     rows = ",".join(f"\n  {list(merge)}" for merge in checked_merges(merges))
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(Path(path), f"[{rows}\n]\n".encode())
+    write_atomically(_file(path), f"[{rows}\n]\n".encode())
 
 
 def load(path: str | os.PathLike[str]) -> list[Merge]:
     """The table at `path`, or `[]` if there is no such file. A damaged table is refused."""
     try:
-        content = Path(path).read_bytes()
+        content = _file(path).read_bytes()
     except FileNotFoundError:
         return []
-    except IsADirectoryError:
-        raise UsageError(f"{path} is a folder. Name the merge table's JSON file.") from None
     return loads(content, os.fspath(path))
 
 
@@ -39,6 +36,12 @@ def loads(content: bytes, origin: str) -> list[Merge]:
         return checked_merges(rows)
     except UsageError as error:
         raise _damaged(origin, str(error)) from None
+
+
+def _file(path: str | os.PathLike[str]) -> Path:
+    if Path(path).is_dir():
+        raise UsageError(f"{Path(path)} is a folder. Name the merge table's JSON file.")
+    return Path(path)
 
 
 def _damaged(origin: str, fault: str) -> UsageError:

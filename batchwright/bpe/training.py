@@ -32,11 +32,7 @@ def train_flat(
     min_pair_count = whole_number("min_pair_count", min_pair_count, 0)
     ids = for_kernel(checked_ids("ids", ids, base), id_dtype(base))
     offsets = checked_offsets(offsets, len(ids))
-    protected = np.zeros(base, np.bool_)
-    for token in no_merge_ids:
-        token = whole_number("Each of no_merge_ids", token, 0)
-        if token < base:  # Others cannot occur, so the default set suits any vocabulary.
-            protected[token] = True
+    no_merge_ids = [whole_number("Each of no_merge_ids", token, 0) for token in no_merge_ids]
 
     n_cells = len(ids) + len(offsets)
     if n_cells > MAX_CELLS:
@@ -52,5 +48,7 @@ def train_flat(
 
     from batchwright.bpe.kernels import learning
 
+    protected = np.zeros(base + n_merges, np.bool_)
+    protected[[token for token in no_merge_ids if token < len(protected)]] = True
     pairs = learning.learn(ids, offsets, protected, n_merges, max(min_pair_count, 1))
     return [(left, right, base + index) for index, (left, right) in enumerate(pairs.tolist())]

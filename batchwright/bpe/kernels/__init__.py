@@ -1,16 +1,19 @@
 """The compiled loops. They check nothing: their callers do.
 
 Numba's cache notices a change only in a kernel's own file, so kernels call no other file's.
+`prefetch` is exempt: it cannot change a result.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles on first use, without the GIL, and caches beside the source or in the home folder."""
+    """Compiles on first use, frees the GIL, and caches beside the source or in the home folder."""
     try:
         return numba.njit(function, nogil=True, cache=True)
     except RuntimeError:  # Neither is writable, so each process must compile for itself.
@@ -20,3 +23,18 @@ def kernel(function: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call: it is cached with them, and needs no Python wrapper."""
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """`prefetch(array, index)` starts loading an element. A wild index is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], shape)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        builder.call(hint, [address, word(0), word(3), word(1)])  # Read, keep close, data.
+
+    return numba.void(array, index), generate

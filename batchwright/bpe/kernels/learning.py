@@ -11,31 +11,52 @@ on top is recounted from its positions: if the count holds, it is the winner, ti
 """
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 
-from batchwright.bpe.kernels import helper, kernel
+from batchwright.bpe.kernels import helper, kernel, prefetch
 
 WEIGHT_BITS = 8
 MAX_WEIGHT = 2**WEIGHT_BITS - 1
+LOOKAHEAD = 24  # Positions between asking for a cell and reading it.
+
+Candidate = tuple[int, int, int, int, int, int]
+"""-count, first position, left, right, and the start and stop of its slice of `positions`."""
+
+
+class Tally(NamedTuple):
+    """Indexed by id, except `met`. The last three are `_add_pairs`'s working arrays."""
+
+    lengths: np.ndarray
+    protected: np.ndarray
+    counts: np.ndarray
+    cursors: np.ndarray
+    met: np.ndarray
 
 
 def learn(
     ids: np.ndarray, offsets: np.ndarray, protected: np.ndarray, n_merges: int, min_count: int
 ) -> np.ndarray:
-    """The `(left, right)` of each merge."""
+    """The `(left, right)` of each merge. `protected` covers base and merged ids."""
     # Large arrays come from NumPy, which asks for huge pages. Untouched parts cost no memory.
-    base = len(protected)
-    wall = base + n_merges
+    wall = len(protected)
+    protected = np.append(protected, True)
     cells = np.empty(len(ids) + len(offsets), np.int32)
     seen = np.zeros(1 << (len(ids) // 16).bit_length(), np.int32)
     cells = cells[: _lay_out(ids, offsets, protected, wall, cells, seen)]
     del seen
+
     # Each replacement removes a token and adds at most two positions.
-    positions = np.empty(3 * len(cells), np.int32)
-    scratch = np.empty((2, len(cells)), np.int32)
+    positions = np.empty(3 * len(cells) + LOOKAHEAD, np.int32)
+    starts = np.zeros(wall + 1, np.int64)
+    _sort_by_id(cells, starts, positions, positions[len(cells) :])
+
+    scratch = np.empty((3, len(cells)), np.int32)
+    tally = Tally(np.ones(wall + 1, np.int64), protected, *np.zeros((3, wall + 1), np.int64))
     pairs = np.empty((n_merges, 2), np.int64)
-    return pairs[: _merge_greedily(cells, positions, scratch, base, min_count, pairs)]
+    found = _merge_greedily(cells, starts, positions, scratch, tally, min_count, pairs)
+    return pairs[:found]
 
 
 @kernel
@@ -83,134 +104,159 @@ def _lay_out(
 
 
 @kernel
+def _sort_by_id(
+    cells: np.ndarray, starts: np.ndarray, positions: np.ndarray, followers: np.ndarray
+) -> None:
+    """A counting sort of positions, with the cell after each. Id k's begin at `starts[k]`."""
+    for at in range(len(cells) - 1):
+        starts[cells[at] >> WEIGHT_BITS] += 1
+    for token in range(1, len(starts)):
+        starts[token] += starts[token - 1]
+    for at in range(len(cells) - 2, -1, -1):
+        token = cells[at] >> WEIGHT_BITS
+        slot = starts[token] = starts[token] - 1
+        positions[slot] = at
+        followers[slot] = cells[at + 1]
+
+
+@kernel
 def _merge_greedily(
     cells: np.ndarray,
+    starts: np.ndarray,
     positions: np.ndarray,
     scratch: np.ndarray,
-    base: int,
+    tally: Tally,
     min_count: int,
     pairs: np.ndarray,
 ) -> int:
     """Fills `pairs`, and returns how many there are."""
-    wall = base + len(pairs)
-    lengths = np.ones(wall + 1, np.int64)
-    tally = np.zeros((3, wall + 1), np.int64)
-    places, neighbours = scratch[0], scratch[1]
-    # (-count, first position, left, right, start and stop in `positions`)
-    heap = [(0, 0, 0, 0, 0, 0) for _ in range(0)]
+    lengths = tally.lengths
+    base = len(lengths) - 1 - len(pairs)
+    places, before, after = scratch[0], scratch[1], scratch[2]
+    heap = [(0, 0, 0, 0, 0, 0)]
+    heap.pop()  # It only told Numba the type.
+    used = found = np.int64(0)  # A literal 0 would have the helpers compiled twice.
+    leftward, rightward = np.bool_(False), np.bool_(True)
 
-    starts = np.zeros(wall + 2, np.int64)
-    for cell in cells:
-        starts[cell >> WEIGHT_BITS] += 1
-    for token in range(wall + 1):
-        starts[token + 1] += starts[token]
-    for at in range(len(cells) - 1, -1, -1):
-        token = cells[at] >> WEIGHT_BITS
-        starts[token] -= 1
-        positions[starts[token]] = at
-    used = np.int64(0)
     for token in range(base):
         size = starts[token + 1] - starts[token]
         for k in range(size):
             places[k] = positions[starts[token] + k]
+            after[k] = positions[len(cells) + starts[token] + k]
         used = _add_pairs(
-            cells,
-            lengths,
-            token,
-            np.bool_(True),
-            places[:size],
-            neighbours,
-            tally,
-            min_count,
-            positions,
-            used,
-            heap,
+            heap, positions, used, token, rightward, places[:size], after, tally, min_count
         )
 
-    merged = base
-    while heap and merged < wall:
+    while heap and found < len(pairs):
         bound, _, left, right, start, stop = heapq.heappop(heap)
-        reach = lengths[left]
-        count, kept = 0, start
-        for k in range(start, stop):
-            at = positions[k]
-            cell = cells[at]
-            alive = (cell >> WEIGHT_BITS == left) & (cells[at + reach] >> WEIGHT_BITS == right)
-            positions[kept] = at
-            kept += alive
-            count += (cell & MAX_WEIGHT) * alive
-        if count < -bound:
-            if count >= min_count:
-                heapq.heappush(heap, (-count, np.int64(positions[start]), left, right, start, kept))
-            continue
-
-        pairs[merged - base, 0], pairs[merged - base, 1] = left, right
-        length = lengths[merged] = reach + lengths[right]
-        size = free = 0
-        for k in range(start, kept):
-            at = positions[k]
-            if at >= free:  # Not overlapped, as the second pair of `a a a` is.
-                cell = merged << WEIGHT_BITS | cells[at] & MAX_WEIGHT
-                free = at + length
-                cells[at] = cell
-                cells[at + reach] = cells[free - 1] = ~cell
-                places[size] = at
-                size += 1
-        for side in range(2):
-            used = _add_pairs(
-                cells,
-                lengths,
-                merged,
-                side == 1,
-                places[:size],
-                neighbours,
-                tally,
-                min_count,
-                positions,
-                used,
-                heap,
+        count, stop = _recount(cells, positions, start, stop, left, right, lengths[left])
+        if count == -bound:
+            merged = base + found
+            pairs[found, 0], pairs[found, 1] = left, right
+            found += 1
+            lengths[merged] = lengths[left] + lengths[right]
+            size = _replace(
+                cells, positions, start, stop, merged, lengths[left], lengths[merged], scratch
             )
-        merged += 1
-    return merged - base
+            for side, beside in (leftward, before), (rightward, after):
+                used = _add_pairs(
+                    heap, positions, used, merged, side, places[:size], beside, tally, min_count
+                )
+        elif count >= min_count:
+            heapq.heappush(heap, (-count, np.int64(positions[start]), left, right, start, stop))
+    return found
+
+
+@helper
+def _recount(
+    cells: np.ndarray, positions: np.ndarray, start: int, stop: int, left: int, right: int, gap: int
+) -> tuple[int, int]:
+    """Drops the positions where the pair is gone. Returns its count and the slice's new stop."""
+    count, kept = 0, start
+    for k in range(start, stop):
+        prefetch(cells, positions[k + LOOKAHEAD])
+        at = positions[kept] = positions[k]
+        cell = cells[at]
+        alive = (cell >> WEIGHT_BITS == left) & (cells[at + gap] >> WEIGHT_BITS == right)
+        kept += alive
+        count += (cell & MAX_WEIGHT) * alive
+    return count, kept
+
+
+@helper
+def _replace(
+    cells: np.ndarray,
+    positions: np.ndarray,
+    start: int,
+    stop: int,
+    merged: int,
+    gap: int,
+    length: int,
+    scratch: np.ndarray,
+) -> int:
+    """Writes the new tokens, lists their places and neighbours, and returns their number."""
+    places, before, after = scratch[0], scratch[1], scratch[2]
+    size = free = 0
+    for k in range(start, stop):
+        prefetch(cells, positions[k + LOOKAHEAD])
+        at = positions[k]
+        if at < free:  # Overlapped, as the second pair of `a a a` is.
+            continue
+        cell = merged << WEIGHT_BITS | cells[at] & MAX_WEIGHT
+        if at == free:
+            after[size - 1] = cell
+        free = at + length
+        cells[at] = cell
+        cells[at + gap] = cells[free - 1] = ~cell
+        places[size] = at
+        before[size] = max(cells[at - 1], ~cells[at - 1])
+        after[size] = cells[free]
+        size += 1
+    return size
 
 
 @helper
 def _add_pairs(
-    cells, lengths, token, rightward, places, neighbours, tally, min_count, positions, used, heap
-):
-    wall = len(lengths) - 1
-    counts, cursors, met = tally[0], tally[1], tally[2]
-    step = lengths[token] if rightward else -1
+    heap: list[Candidate],
+    positions: np.ndarray,
+    used: int,
+    token: int,
+    rightward: bool,
+    places: np.ndarray,
+    neighbours: np.ndarray,
+    tally: Tally,
+    min_count: int,
+) -> int:
+    """Makes candidates of `token` with the cells on one side. Returns the new `used`."""
+    lengths, protected, counts, cursors, met = tally
+    if protected[token]:
+        return used
     n_met = 0
     for k in range(len(places)):
-        cell = cells[places[k] + step]
-        cell ^= cell >> 31
-        other = neighbours[k] = cell >> WEIGHT_BITS
+        other = neighbours[k] >> WEIGHT_BITS
         if cursors[other] == 0:
             met[n_met] = other
             n_met += 1
         cursors[other] += 1
-        counts[other] += cell & MAX_WEIGHT
-    first = used
+        counts[other] += neighbours[k] & MAX_WEIGHT
+    start = used
     for other in met[:n_met]:
-        if other == wall or counts[other] < min_count or (other == token and not rightward):
+        # A token beside itself is seen from both sides, and taken from one.
+        if protected[other] or counts[other] < min_count or (other == token and not rightward):
             cursors[other] = -1
         else:
-            size = cursors[other]
-            cursors[other] = used
-            used += size
+            cursors[other], used = used, used + cursors[other]
     for k in range(len(places)):
-        other = neighbours[k]
+        other = neighbours[k] >> WEIGHT_BITS
         if cursors[other] >= 0:
             positions[cursors[other]] = places[k] - (0 if rightward else lengths[other])
             cursors[other] += 1
     for other in met[:n_met]:
-        if cursors[other] >= 0:
+        stop = cursors[other]
+        if stop >= 0:
             left, right = (token, other) if rightward else (other, token)
-            heapq.heappush(
-                heap,
-                (-counts[other], np.int64(positions[first]), left, right, first, cursors[other]),
-            )
-            first = cursors[other]
-        counts[other] = cursors[other] = 0
+            first = np.int64(positions[start])
+            heapq.heappush(heap, (-counts[other], first, left, right, start, stop))
+            start = stop
+        counts[other] = cursors[other] = 0  # Ready for the next call.
     return used
