@@ -11,6 +11,8 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from batchwright.errors import UsageError
+from batchwright.loading.batch import Drawn, Share
+from batchwright.loading.draws import Draws, Shuffled, Weighted
 from batchwright.store.hashing import digest_of
 from batchwright.store.strings import Strings
 
@@ -68,11 +70,33 @@ class ItemDataset(Dataset[Item], ABC):
         index = range(len(self))[index]
         return self.draw(index, (0, 0, index))
 
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        """Called by DataLoader with a whole batch's indices."""
+        if not isinstance(indices, Share):
+            return [self[index] for index in indices]
+        seed, epoch = indices.seed, indices.epoch
+        places = zip(indices, indices.positions, strict=True)
+        items = (self.draw(index, (seed, epoch, position)) for index, position in places)
+        drawn = Drawn(map(self.as_filler, items) if indices.filler else items)
+        drawn.share = indices
+        return drawn
+
+    def draws(self, use_weights: bool = True) -> Draws:
+        """How training picks this dataset's items."""
+        if use_weights and self.weighted and self.weights is not None:
+            return Weighted(np.asarray(self.weights, np.float64))
+        return Shuffled(len(self))
+
     def draw(self, index: int, key: tuple[int, int, int]) -> Item:
         """The item as drawn at `key`: a seed, an epoch and a position in it."""
         rng = np.random.default_rng(key) if self.random or self.transform else None
         item = self.read(index, rng if self.random else None)
         if self.fields:
+            if taken := item.keys() & set(self.fields):
+                raise UsageError(
+                    f"metadata.fields names {min(taken)!r}, which would replace a key of every "
+                    f"{self.kind} item. Rename that column."
+                )
             item = {**item, **self.field_values(index)}
         return self.transform(item, rng) if self.transform and rng else item
 

@@ -1,0 +1,99 @@
+"""Joins token items, which hold `input_ids`, `attention_mask` and `labels`, into batches."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchwright.errors import UsageError
+
+IGNORED = -100
+"""The label that torch's cross entropy skips."""
+
+
+def pad_batch(
+    items: Sequence[Mapping[str, Any]], pad_id: int, extra_column: bool = False
+) -> dict[str, Any]:
+    """Pads on the right to the longest item.
+
+    With `extra_column`, a batch in which no row needs padding gets one column of it.
+    """
+    tokens = [_array(item["input_ids"]) for item in items]
+    lengths = [len(row) for row in tokens]
+    width = max(lengths) + (extra_column and min(lengths) == max(lengths))
+    input_ids = np.full((len(items), width), pad_id, np.int64)
+    labels = np.full(input_ids.shape, IGNORED, np.int64)
+    mask = np.zeros(input_ids.shape, np.bool_)
+    for row, (item, length) in enumerate(zip(items, lengths, strict=True)):
+        input_ids[row, :length] = tokens[row]
+        labels[row, :length] = _per_token(item, "labels", length)
+        mask[row, :length] = _per_token(item, "attention_mask", length)
+    return {
+        "input_ids": torch.from_numpy(input_ids),
+        "attention_mask": torch.from_numpy(mask),
+        "labels": torch.from_numpy(labels),
+    }
+
+
+def pack_batch(
+    rows: Sequence[Sequence[Mapping[str, Any]]], length: int, pad_id: int
+) -> dict[str, Any]:
+    """Joins each row's items and pads it to `length`, under the names that transformers reads.
+
+    `position_ids` restart with each item, and with the padding, which is one more sequence.
+    `cu_seq_lens_*` are the same boundaries in the flattened batch. Each item's first label is
+    ignored, since it would be predicted from the item before.
+
+    There is no `attention_mask`, and `use_cache` is false: given a mask or a cache, transformers
+    does not look for boundaries in `position_ids`, and lets the items attend to one another.
+    """
+    input_ids = np.full(len(rows) * length, pad_id, np.int64)
+    labels = np.full(input_ids.shape, IGNORED, np.int64)
+    bounds = [0]
+    for number, row in enumerate(rows, 1):
+        for item in row:
+            tokens = _array(item["input_ids"])
+            start, stop = bounds[-1], bounds[-1] + len(tokens)
+            if stop > number * length:
+                raise UsageError(
+                    f"Items of {sum(len(one['input_ids']) for one in row)} tokens do not fit in "
+                    f"a packed row of {length}. A transform must not lengthen packed items."
+                )
+            input_ids[start:stop] = tokens
+            labels[start + 1 : stop] = _per_token(item, "labels", len(tokens))[1:]
+            if stop > start:
+                bounds.append(stop)
+        if bounds[-1] < number * length:
+            bounds.append(number * length)
+    sizes = np.diff(bounds)
+    positions = np.arange(len(input_ids)) - np.repeat(bounds[:-1], sizes)
+    boundaries = torch.tensor(bounds, dtype=torch.int32)
+    return {
+        "input_ids": torch.from_numpy(input_ids.reshape(-1, length)),
+        "labels": torch.from_numpy(labels.reshape(-1, length)),
+        "position_ids": torch.from_numpy(positions.reshape(-1, length)),
+        "cu_seq_lens_q": boundaries,
+        "cu_seq_lens_k": boundaries,
+        "max_length_q": int(sizes.max()),
+        "max_length_k": int(sizes.max()),
+        "use_cache": False,
+    }
+
+
+def without_labels(item: Mapping[str, Any]) -> dict[str, Any]:
+    return {**item, "labels": torch.full((len(item["labels"]),), IGNORED)}
+
+
+def _array(values: Any) -> np.ndarray:
+    return values.numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def _per_token(item: Mapping[str, Any], key: str, length: int) -> np.ndarray:
+    values = _array(item[key])
+    if len(values) != length:
+        raise UsageError(
+            f"An item has {length} input_ids but {len(values)} values in {key}. A transform that "
+            "changes an item's length must change input_ids, attention_mask and labels alike."
+        )
+    return values
