@@ -5,10 +5,13 @@ up on a few ids, and does the job in one call. The sides take turns, and the bes
 
 - The peer gets each id as one character, and the runs between bar ids as its words. Making those
   strings, and reading ids out of its results, is not timed. Checking our arguments is.
+- The peer is given its best. It gets a string a stream and splits the words itself, which is
+  quicker than taking a list of words. Threads can slow its trainer, so it also runs without them.
 - Both sides apply the merges of `merges.json`, and must give the same ids. Our trainer must learn
   exactly those merges; the peer breaks ties otherwise, so it must only learn as many.
 - Memory is the peak resident size of the whole process: Python, imports (for us, Numba and LLVM),
-  input and result. It is read from /proc, so this needs Linux.
+  input and result. It is read from /proc, so this needs Linux. One more row lets the peer apply
+  to a stream at a time and keep only the ids: its leanest way, which Numba's own size exceeds.
 - Compiling is timed apart, with an empty cache. So is what later processes pay to load the kernels.
 """
 
@@ -21,7 +24,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import chain, pairwise
+from dataclasses import replace
+from itertools import chain, pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,12 +48,11 @@ class Corpus(NamedTuple):
     bar: int
     merges: list[list[int]]
 
-    def words(self) -> list[str]:
-        bar, words = chr(FIRST_CHARACTER + self.bar), []
-        for start, stop in pairwise(self.offsets):
-            points = self.ids[start:stop].astype("<u4") + FIRST_CHARACTER
-            words += filter(None, points.tobytes().decode("utf-32-le").split(bar))
-        return words
+    def texts(self) -> list[str]:
+        return [
+            (self.ids[start:stop].astype("<u4") + FIRST_CHARACTER).tobytes().decode("utf-32-le")
+            for start, stop in pairwise(self.offsets)
+        ]
 
 
 class Job(NamedTuple):
@@ -91,40 +94,57 @@ def our_applying(corpus: Corpus) -> Job:
     )
 
 
+def their_tokenizer(corpus: Corpus, merges: list[list[int]]) -> Any:
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    names = [chr(FIRST_CHARACTER + token) for token in range(corpus.base)]
+    for left, right, _ in merges:
+        names.append(names[left] + names[right])
+    pairs = [(names[left], names[right]) for left, right, _ in merges]
+    tokenizer = Tokenizer(models.BPE({name: token for token, name in enumerate(names)}, pairs))
+    tokenizer.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(names[corpus.bar])
+    return tokenizer
+
+
 def their_training(corpus: Corpus) -> Job:
-    from tokenizers import Tokenizer, models, trainers
+    from tokenizers import trainers
 
-    alphabet = [chr(FIRST_CHARACTER + token) for token in range(corpus.base)]
-    size, words = corpus.base + len(corpus.merges), corpus.words()
+    size, texts = corpus.base + len(corpus.merges), corpus.texts()
 
-    def train(words: list[str]) -> int:
+    def train(texts: list[str]) -> int:
+        tokenizer = their_tokenizer(corpus, [])
+        alphabet = list(tokenizer.get_vocab())
         trainer = trainers.BpeTrainer(
             vocab_size=size, min_frequency=2, initial_alphabet=alphabet, show_progress=False
         )
-        tokenizer = Tokenizer(models.BPE())
-        tokenizer.train_from_iterator(words, trainer)
+        tokenizer.train_from_iterator(texts, trainer)
         return tokenizer.get_vocab_size() - len(alphabet)
 
-    return Job(lambda: train(words[:10]), lambda: train(words), int)
+    return Job(lambda: train(texts[:1]), lambda: train(texts), int)
 
 
 def their_applying(corpus: Corpus) -> Job:
-    from tokenizers import Tokenizer, models
-
-    texts = [chr(FIRST_CHARACTER + token) for token in range(corpus.base)]
-    for left, right, _ in corpus.merges:
-        texts.append(texts[left] + texts[right])
-    pairs = [(texts[left], texts[right]) for left, right, _ in corpus.merges]
-    tokenizer = Tokenizer(models.BPE({text: token for token, text in enumerate(texts)}, pairs))
-    words = corpus.words()
+    tokenizer, texts = their_tokenizer(corpus, corpus.merges), corpus.texts()
     return Job(
-        lambda: tokenizer.encode_batch_fast(words[:10], add_special_tokens=False),
-        lambda: tokenizer.encode_batch_fast(words, add_special_tokens=False),
+        lambda: tokenizer.encode_batch_fast(texts[:1]),
+        lambda: tokenizer.encode_batch_fast(texts),
         lambda rows: digest(np.fromiter(chain.from_iterable(row.ids for row in rows), np.uint16)),
     )
 
 
-JOBS = {job.__name__: job for job in (our_training, our_applying, their_training, their_applying)}
+def their_streaming(corpus: Corpus) -> Job:
+    tokenizer, texts = their_tokenizer(corpus, corpus.merges), corpus.texts()
+    return Job(
+        lambda: tokenizer.encode(texts[0]),
+        lambda: [np.array(tokenizer.encode(text).ids, np.uint16) for text in texts],
+        lambda rows: digest(np.concatenate(rows)),
+    )
+
+
+JOBS = {
+    job.__name__: job
+    for job in (our_training, our_applying, their_training, their_applying, their_streaming)
+}
 
 
 def measure_here(name: str) -> dict[str, Any]:
@@ -144,25 +164,25 @@ def measure_here(name: str) -> dict[str, Any]:
     }
 
 
-def measure(name: str, cache: str) -> dict[str, Any]:
+def measure(name: str, **variables: str) -> dict[str, Any]:
     cores = str(len(os.sched_getaffinity(0)))
-    settings = {"NUMBA_CACHE_DIR": cache, "TOKENIZERS_PARALLELISM": "1", "RAYON_NUM_THREADS": cores}
+    variables = {"TOKENIZERS_PARALLELISM": "true", "RAYON_NUM_THREADS": cores} | variables
     command = [sys.executable, "-m", "benchmarks.bpe", name]
-    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=os.environ | settings))
+    return json.loads(subprocess.check_output(command, cwd=REPOSITORY, env=os.environ | variables))
 
 
 def compare(job: str, target: float, agree: Callable[[Any, Any], bool]) -> list[Result]:
+    ours, theirs = [], []
     with tempfile.TemporaryDirectory() as cache:
-        compiling = measure(f"our_{job}", cache)["warm_up"]
-        rounds = [
-            (measure(f"our_{job}", cache), measure(f"their_{job}", cache)) for _ in range(ROUNDS)
-        ]
-    if not all(agree(ours["result"], theirs["result"]) for ours, theirs in rounds):
+        compiling = measure(f"our_{job}", NUMBA_CACHE_DIR=cache)["warm_up"]
+        for _ in range(ROUNDS):
+            ours.append(measure(f"our_{job}", NUMBA_CACHE_DIR=cache))
+            theirs += [measure(f"their_{job}", TOKENIZERS_PARALLELISM=on) for on in ("1", "0")]
+    if not all(agree(a["result"], b["result"]) for a, b in product(ours, theirs)):
         raise RuntimeError(f"BPE {job} gave a wrong result, so its speed means nothing.")
 
     def best(figure: str) -> tuple[float, float]:
-        ours, theirs = (min(run[figure] for run in side) for side in zip(*rounds, strict=True))
-        return ours, theirs
+        return min(run[figure] for run in ours), min(run[figure] for run in theirs)
 
     remark = f"compiling: {compiling:.1f} s once; loading: {best('warm_up')[0]:.2f} s a process"
     return [
@@ -173,10 +193,13 @@ def compare(job: str, target: float, agree: Callable[[Any, Any], bool]) -> list[
 
 def run() -> list[Result]:
     merges = read_corpus().merges
-    return [
+    results = [
         *compare("training", 5, lambda ours, theirs: ours == merges and theirs == len(merges)),
         *compare("applying", 2, lambda ours, theirs: ours == theirs),
     ]
+    leanest = measure("their_streaming")["megabytes"]
+    peer = f"{PEER}, a stream at a time"
+    return [*results, replace(results[-1], peer=peer, theirs=leanest, target=None)]
 
 
 if __name__ == "__main__":

@@ -22,11 +22,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call: it is cached with them, and needs no Python wrapper."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, **options)
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """`prefetch(array, index)` starts loading an element. A wild index is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -38,3 +38,6 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(hint, [address, word(0), word(3), word(1)])  # Read, keep close, data.
 
     return numba.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

@@ -11,7 +11,7 @@ on top is recounted from its positions: if the count holds, it is the winner, ti
 """
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ WEIGHT_BITS = 8
 MAX_WEIGHT = 2**WEIGHT_BITS - 1
 LOOKAHEAD = 24  # Positions between asking for a cell and reading it.
 
-Candidate = tuple[int, int, int, int, int, int]
+Candidate = tuple[Any, ...]
 """-count, first position, left, right, and the start and stop of its slice of `positions`."""
 
 
@@ -133,7 +133,7 @@ def _merge_greedily(
     lengths = tally.lengths
     base = len(lengths) - 1 - len(pairs)
     places, before, after = scratch[0], scratch[1], scratch[2]
-    heap = [(0, 0, 0, 0, 0, 0)]
+    heap: list[Candidate] = [(0, 0, 0, 0, 0, 0)]
     heap.pop()  # It only told Numba the type.
     used = found = np.int64(0)  # A literal 0 would have the helpers compiled twice.
     leftward, rightward = np.bool_(False), np.bool_(True)
@@ -164,7 +164,7 @@ def _merge_greedily(
                 )
         elif count >= min_count:
             heapq.heappush(heap, (-count, np.int64(positions[start]), left, right, start, stop))
-    return found
+    return int(found)
 
 
 @helper
