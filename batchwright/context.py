@@ -119,4 +119,8 @@ class Context(Generic[SettingsT]):
 
     def _used_settings(self) -> set[str]:
         uses = self.kind.uses
-        return {*_COMMON_USES.get(self.step, ()), *uses.get("measure", ()), *uses.get(self.step, ())}
+        return {
+            *_COMMON_USES.get(self.step, ()),
+            *uses.get("measure", ()),
+            *uses.get(self.step, ()),
+        }

@@ -19,6 +19,10 @@ class BatchwrightError(Exception):
 
     exit_code = 1
 
+    def about(self, name: str) -> str:
+        """The message, led by the name of the dataset that it concerns."""
+        return str(self) if str(self).startswith(f"{name} ") else f"{name}: {self}"
+
 
 class UsageError(BatchwrightError, ValueError):
     """A wrong argument or setting."""

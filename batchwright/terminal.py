@@ -10,10 +10,16 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+VERBOSE_VARIABLE = "BATCHWRIGHT_VERBOSE"
 LOG_VARIABLE = "BATCHWRIGHT_STAGE_LOG"
 """Names a file that also gets what a stage says, for the flow to pass on to Prefect."""
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 10
+
+
+def verbose() -> bool:
+    """Whether Prefect, DVC and Great Expectations may write their own logs to the terminal."""
+    return bool(os.environ.get(VERBOSE_VARIABLE))
 
 
 def printable(text: str) -> str:

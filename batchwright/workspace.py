@@ -1,9 +1,15 @@
 """Where things are in a workspace."""
 
 import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from batchwright import terminal
 from batchwright.errors import UsageError
 
 STAGES = ("manifest", "validate", "gate", "bpe", "encode", "index", "weights", "loader")
@@ -41,12 +47,41 @@ class Workspace:
         """Caches, locks, logs and reports. Nothing here is tracked or affects a result."""
         return self.root / ".batchwright"
 
+    @property
+    def reports(self) -> Path:
+        return self.local / "reports"
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Queues behind any other run. The system frees the lock however its holder ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.local_path("locks", "run"))
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            terminal.say("Waiting for another run in this workspace to end.")
+            held = lock.acquire()
+        with held:
+            yield
+
     def local_path(self, *names: str) -> Path:
         """A path under `local` whose parent exists."""
         path = self.local.joinpath(*names)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def remember_scripts(self) -> None:
+        """Lets `dvc repro` find this installation when its environment is not activated."""
+        self.local_path("scripts").write_bytes(os.fsencode(scripts_folder()))
+
     def resolve(self, setting: str) -> Path:
         """The place that a path in params.yaml means."""
         return self.root / Path(setting).expanduser()
+
+
+def scripts_folder() -> str:
+    """Where this installation's commands are."""
+    user = sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
+    folders = [sysconfig.get_path("scripts"), str(Path(sys.argv[0]).absolute().parent), user]
+    return next((f for f in folders if shutil.which("batchwright-stage", path=f)), folders[0])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from batchwright.context import Context
-from batchwright.errors import BatchwrightError
+from batchwright.errors import UsageError
 from batchwright.samples import SPLITS
 from batchwright.store.hashing import write_json
 from batchwright.store.shards import Shards
@@ -27,7 +27,7 @@ def run(context: Context[Any], folder: Path) -> dict[str, Any]:
 
     lists = {name: np.flatnonzero(split == place) for place, name in enumerate(SPLITS)}
     if not len(lists["train"]):
-        raise BatchwrightError(
+        raise UsageError(
             "Nothing is left to train on: the training samples give no item. Lower split.valid "
             "and split.test, or make the items smaller."
         )

@@ -1,5 +1,7 @@
 """`batchwright-stage STAGE DATASET`, the command that dvc.yaml runs."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -7,12 +9,14 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from batchwright import terminal
 from batchwright.context import Context
-from batchwright.errors import BatchwrightError, explained, unknown
+from batchwright.errors import BatchwrightError, UsageError, explained, unknown
+from batchwright.store.outcome import remember_failure
 from batchwright.tasks.running import run_stage
 from batchwright.workspace import STAGES, Workspace
 
@@ -25,21 +29,32 @@ def main() -> int:
         terminal.say("Usage: batchwright-stage STAGE DATASET. DVC runs it; use `batchwright run`.")
         return 2
     stage, name = sys.argv[1:]
+    # Looking for garbage among imported modules, during the run and at exit, costs seconds.
+    gc.set_threshold(200_000, 5, 20)
+    atexit.register(gc.freeze)
     threading.Thread(target=_end_with_driver, daemon=True).start()
     try:
         with explained():
             if stage not in STAGES:
                 raise unknown("stage", stage, STAGES)
-            run_stage(Context.load(Workspace.find(), name), stage)
+            _run(Context.load(Workspace.find(), name), stage)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BatchwrightError as error:
         if file := os.environ.get(FAILURE_VARIABLE):
-            Path(file).write_text(json.dumps([error.exit_code, str(error)]))
+            Path(file).write_text(json.dumps(str(error)))
         else:
-            terminal.say(f"{name}: {error}")
+            terminal.say(error.about(name))
         return error.exit_code
     return 0
+
+
+def _run(context: Context[Any], stage: str) -> None:
+    try:
+        run_stage(context, stage)
+    except UsageError as error:
+        remember_failure(context.workspace, context.name, error)
+        raise
 
 
 def _end_with_driver() -> None:

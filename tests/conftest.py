@@ -1,8 +1,18 @@
 import os
+import sys
+from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 
 os.environ.update(DO_NOT_TRACK="1", DVC_NO_ANALYTICS="1", GX_ANALYTICS_ENABLED="false")
+for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[variable]  # Tests must reach no server but their own.
+
+# Registers the kinds `text` and `fragile`, in this process and in those that it starts.
+_TESTS = Path(__file__).resolve().parent
+_PLUGINS = [str(_TESTS / "support" / "plugins"), str(_TESTS.parent / "examples" / "text_kind")]
+sys.path += _PLUGINS
+os.environ["PYTHONPATH"] = os.pathsep.join(_PLUGINS)
 
 settings.register_profile(
     "seeded",

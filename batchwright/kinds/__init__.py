@@ -17,18 +17,18 @@ if TYPE_CHECKING:
     from batchwright.kinds.base import Kind
     from batchwright.loading.dataset import BuiltDataset
 
-_SHIPPED = {name: f"{__name__}.{name}" for name in ("midi", "change", "conversations")}
+SHIPPED = {name: f"{__name__}.{name}" for name in ("midi", "change", "conversations")}
 
 
 def kind_modules() -> dict[str, str]:
     from importlib.metadata import entry_points
 
     added = {point.name: point.module for point in entry_points(group="batchwright.kinds")}
-    return _SHIPPED | {name: added[name] for name in sorted(added.keys() - _SHIPPED.keys())}
+    return SHIPPED | {name: added[name] for name in sorted(added.keys() - SHIPPED.keys())}
 
 
 def _module(name: str) -> ModuleType:
-    modules = _SHIPPED if name in _SHIPPED else kind_modules()
+    modules = SHIPPED if name in SHIPPED else kind_modules()
     if name not in modules:
         raise unknown("kind", name, modules)
     return import_module(modules[name])

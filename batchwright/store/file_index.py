@@ -75,7 +75,11 @@ class FileIndex:
         else:
             digests.update(zip(stale, map(_digest, stale), strict=True))
         self._cache.put_many(
-            {os.fsencode(path): (digests[path], files[path], now) for path in stale if digests[path]}
+            {
+                os.fsencode(path): (digests[path], files[path], now)
+                for path in stale
+                if digests[path]
+            }
         )
         return {path: (digests.get(path, ""), found) for path, found in signatures.items()}
 

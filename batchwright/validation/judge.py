@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from batchwright import terminal
 from batchwright.errors import UsageError, unknown
 from batchwright.findings import Code, Constraint, Finding
 from batchwright.settings import Expectation
@@ -60,7 +61,7 @@ def judge(
 def _quiet() -> Iterator[None]:
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     with warnings.catch_warnings():
-        if not os.environ.get("BATCHWRIGHT_VERBOSE"):
+        if not terminal.verbose():
             warnings.simplefilter("ignore")
             logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
         yield

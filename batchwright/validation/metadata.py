@@ -108,7 +108,7 @@ def _matches(ids: Sequence[str], places: dict[str, int]) -> list[int | None]:
     """A row names a sample by its id or, if no other sample shares it, by a shorter form."""
     matches = [places.get(name) for name in ids]
     exact = set(ids)
-    for shorten in (lambda n: splitext(n)[0], basename, lambda n: splitext(basename(n))[0]):  # noqa: PTH122
+    for shorten in (lambda n: splitext(n)[0], basename, lambda n: splitext(basename(n))[0]):
         if None not in matches:
             break
         rows_by_form = defaultdict(list)

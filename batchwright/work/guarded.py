@@ -99,7 +99,8 @@ class LocalWorkers:
             if len(own) == 2:
                 how = signal.Signals(-own[-1]).name if own[-1] < 0 else f"exit status {own[-1]}"
                 return DecoderFailed(
-                    "decoder_crashed", f"It crashed its decoder ({how}). Save it anew, or remove it."
+                    "decoder_crashed",
+                    f"It crashed its decoder ({how}). Save it anew, or remove it.",
                 )
             if len(deaths) - len(own) == _TRIES_AFTER_A_KILL:
                 raise MachineError(

@@ -109,7 +109,9 @@ class _Stream(Generic[T]):
             scanned = {
                 path: digest
                 for sample in samples
-                for path, digest in zip(paths_of(sample, self._context), sample.digests, strict=True)
+                for path, digest in zip(
+                    paths_of(sample, self._context), sample.digests, strict=True
+                )
             }
             for path, (digest, found) in self._files.look_up(scanned).items():
                 if digest != scanned[path]:

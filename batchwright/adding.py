@@ -1,0 +1,85 @@
+"""Works out the params.yaml entry for a source."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from batchwright.errors import SourceError, UsageError
+from batchwright.kinds import get_kind, kind_modules
+from batchwright.kinds.base import Detection
+from batchwright.params import check_name, checked_settings, dataset_entries, parse_yaml
+from batchwright.settings import set_at, value_at
+from batchwright.workspace import Workspace
+
+_COMMON_PATHS = ("metadata.file", "exclude.file")
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """Nested settings from `dotted.key=YAML` strings."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"--set {assignment} needs the form KEY=VALUE, as in split.valid=0.2.")
+        set_at(values, key.strip(), parse_yaml(text, f"The value of {key}"))
+    return values
+
+
+def new_entry(
+    workspace: Workspace, name: str, source: Path, kind_name: str | None, given: dict[str, Any]
+) -> tuple[dict[str, Any], Detection]:
+    """A checked entry, and what was found. Paths in `given` start at the current folder."""
+    check_name(name)
+    entries = dataset_entries(workspace)
+    if taken := next((other for other in entries if other.lower() == name.lower()), None):
+        raise UsageError(
+            f"There is a dataset named {taken} already. Edit it in params.yaml, or choose "
+            "another name."
+        )
+    source = source.expanduser().absolute()
+    if not source.exists():
+        raise UsageError(f"The source {source} does not exist. Check the path.")
+    kind_name, detection = _detect(source, kind_name or given.get("kind"), given)
+    entry = {"kind": kind_name, "source": "", **given}
+    entry["source"] = _as_setting(workspace, source)
+    for setting, value in detection.settings.items():
+        if value_at(entry, setting) is None:
+            set_at(entry, setting, value)
+    checked_settings(name, {**entries, name: entry})
+    for setting in (*_COMMON_PATHS, *get_kind(kind_name).path_settings):
+        # What is no path may be the name of a model or of a dataset.
+        if isinstance(text := value_at(entry, setting), str) and Path(text).expanduser().exists():
+            set_at(entry, setting, _as_setting(workspace, Path(text).expanduser().absolute()))
+    return entry, detection
+
+
+def _detect(source: Path, kind_name: str | None, given: Mapping[str, Any]) -> tuple[str, Detection]:
+    found, complaints = {}, []
+    for name in [kind_name] if kind_name else kind_modules():
+        try:
+            if detection := get_kind(name).detect(source, given):
+                found[name] = detection
+        except SourceError as error:
+            complaints.append(str(error))
+    if len(found) == 1:
+        return found.popitem()
+    if found:
+        readings = "; ".join(f"{name}: {one.summary}" for name, one in found.items())
+        raise UsageError(f"{source} holds more than one kind ({readings}). Choose with --kind.")
+    if complaints:
+        raise UsageError(complaints[0])
+    if source.is_dir() and not any(source.iterdir()):
+        raise UsageError(f"{source} is empty. Name the folder that holds the data.")
+    raise UsageError(
+        f"Found no {kind_name or 'known kind of'} data in {source}. Name a folder or archive of "
+        "MIDI files, a manifest of conversations, or a folder of image pairs (such as A/, B/ and "
+        "label/)."
+    )
+
+
+def _as_setting(workspace: Workspace, path: Path) -> str:
+    """Relative if it is in the workspace, or was given so: then both can move together."""
+    if ".." in path.parts:
+        return os.path.relpath(path.parent.resolve() / path.name, workspace.root)
+    return str(path.relative_to(workspace.root) if path.is_relative_to(workspace.root) else path)

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from batchwright import terminal
+
+
+def add(
+    name: str,
+    source: Path,
+    /,
+    *,
+    kind: str | None = None,
+    assignments: Annotated[list[str] | None, Parameter(name="--set", json_list=False)] = None,
+) -> None:
+    """Add a dataset to params.yaml, detecting its kind and layout.
+
+    Example: `batchwright add songs ~/midi --set split.valid=0.05`
+
+    Parameters
+    ----------
+    name
+        What to call the dataset.
+    source
+        A folder, an archive or a manifest, anywhere on disk. It is never changed.
+    kind
+        midi, conversations or change, if detection should not decide.
+    assignments
+        A setting, as KEY=VALUE with the value in YAML. May be repeated.
+    """
+    import json
+
+    from batchwright.adding import new_entry, parse_assignments
+    from batchwright.params import save_dataset
+    from batchwright.settings import value_at
+    from batchwright.workspace import Workspace
+
+    workspace = Workspace.find()
+    entry, found = new_entry(workspace, name, source, kind, parse_assignments(assignments or []))
+    save_dataset(workspace, name, entry)
+    terminal.show(f"Added {name} ({entry['kind']}) to params.yaml: {found.summary.rstrip('.')}.")
+    for setting in found.settings:
+        terminal.show(f"  {setting}: {json.dumps(value_at(entry, setting), ensure_ascii=False)}")
+    for note in found.notes:
+        terminal.show(f"  note: {note}")
+    terminal.show(f"Next: batchwright run {name}")

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+from batchwright import terminal
+
+
+def init(folder: Path = Path(), /, *, demo: bool = False) -> None:
+    """Make a folder a workspace. An existing git or DVC repository keeps all that it has.
+
+    Example: `batchwright init my-data --demo`
+
+    Parameters
+    ----------
+    folder
+        Created if need be.
+    demo
+        Generate a small dataset of each kind, with a few bad samples on purpose.
+    """
+    import shlex
+
+    from batchwright.scaffold import add_demo, create_workspace
+
+    workspace = create_workspace(folder.expanduser().resolve())
+    terminal.show(f"{workspace.root} is a workspace.")
+    if demo and (names := add_demo(workspace)):
+        terminal.show(f"Generated in data/demo: {', '.join(names)}.")
+    move = "" if workspace.root == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
+    terminal.show(f"Next: {move}batchwright {'run' if demo else 'add NAME SOURCE'}")

@@ -1,0 +1,50 @@
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from batchwright import terminal
+
+AsJson = Annotated[bool, Parameter(name="--json")]
+_COUNTS = ("read", "accepted", "rejected")
+
+
+def status(*names: str, as_json: AsJson = False) -> None:
+    """Say of each dataset whether it is fresh, stale, failed or has no source.
+
+    Example: `batchwright status --json`
+
+    Parameters
+    ----------
+    names
+        The datasets to check. Default: all.
+    as_json
+        Print JSON.
+    """
+    import json
+
+    from batchwright.context import Context
+    from batchwright.params import chosen_names
+    from batchwright.tasks.freshness import freshness
+    from batchwright.workspace import Workspace
+
+    workspace = Workspace.find()
+    datasets: dict[str, dict[str, Any]] = {}
+    for name in chosen_names(workspace, names):
+        context = Context.load(workspace, name)
+        found = freshness(context)
+        verdict = found.outcome.verdict or {}
+        datasets[name] = {
+            "kind": context.kind.name,
+            "state": found.state,
+            **{key: verdict.get(key) for key in _COUNTS},
+            "fingerprint": found.outcome.fingerprint,
+        }
+        if not as_json:
+            counts = "".join(f", {verdict[key]:,} {key}" for key in _COUNTS if verdict)
+            terminal.show(f"{name} ({context.kind.name}): {found.state}{counts}")
+            if found.reason:
+                terminal.show(f"  {found.reason}")
+    if as_json:
+        terminal.show(json.dumps({"datasets": datasets}, indent=2))
+    elif not datasets:
+        terminal.show("There are no datasets yet. Add one: `batchwright add NAME SOURCE`.")

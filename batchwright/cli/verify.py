@@ -1,0 +1,30 @@
+from batchwright import terminal
+
+
+def verify(*names: str) -> int:
+    """Check every artifact against its hashes. Exits 1 if any is damaged; `run` repairs it.
+
+    Example: `batchwright verify songs`
+
+    Parameters
+    ----------
+    names
+        The datasets to check. Default: all.
+    """
+    from batchwright.params import chosen_names
+    from batchwright.store.verifying import faults_of
+    from batchwright.workspace import Workspace
+
+    workspace, is_sound = Workspace.find(), True
+    for name in chosen_names(workspace, names):
+        if not (workspace.built / name).exists() and not names:
+            terminal.show(f"{name}: not built")
+            continue
+        faults = list(faults_of(workspace, name))
+        terminal.show(f"{name}: {'damaged' if faults else 'intact'}")
+        for path, fault in faults:
+            terminal.show(f"  {path.relative_to(workspace.root)} {fault}")
+        is_sound = is_sound and not faults
+    if not is_sound:
+        terminal.say("`batchwright run` repairs it. Without the source, use `dvc pull --force`.")
+    return 0 if is_sound else 1

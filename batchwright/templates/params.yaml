@@ -1,0 +1,3 @@
+# One entry for each dataset. `batchwright add` writes them, and only `kind` and `source` are
+# required. Paths are relative to this file.
+datasets: {}

@@ -1,0 +1,60 @@
+"""Measures and trims the untracked caches."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from batchwright.context import Context
+from batchwright.params import dataset_entries
+from batchwright.samples import Sample
+from batchwright.store.artifact import read_record
+from batchwright.store.file_index import file_cache
+from batchwright.work.measuring import cache_prefix, measurement_cache
+from batchwright.work.parallel import paths_of
+from batchwright.workspace import Workspace
+
+_PLACES = {
+    "Measurements": ["cache/measurements.sqlite"],
+    "File hashes": ["cache/files.sqlite", "cache/scans.sqlite"],
+    "Scratch files": ["scratch", "borrowed"],
+}
+
+
+def cache_sizes(workspace: Workspace) -> dict[str, int]:
+    return {
+        what: sum(_size(workspace.local / place) for place in places)
+        for what, places in _PLACES.items()
+    }
+
+
+def trim_caches(workspace: Workspace, everything: bool) -> None:
+    if not everything:
+        contexts = [Context.load(workspace, name) for name in dataset_entries(workspace)]
+        with measurement_cache(workspace) as cache:
+            cache.keep_only(key for context in contexts for key in _measurement_keys(context))
+        with file_cache(workspace) as cache:
+            cache.keep_only(os.fsencode(path) for context in contexts for path in _paths(context))
+    for folder in [*_PLACES["Scratch files"], *(["cache"] if everything else [])]:
+        shutil.rmtree(workspace.local / folder, ignore_errors=True)
+
+
+def _samples(context: Context[Any]) -> Iterator[Sample]:
+    if (record := read_record(context.folder / "manifest")) and not any(record.damage()):
+        yield from context.samples()
+
+
+def _measurement_keys(context: Context[Any]) -> Iterator[bytes]:
+    prefix = cache_prefix(context)
+    return (prefix + sample.digest.encode() for sample in _samples(context))
+
+
+def _paths(context: Context[Any]) -> Iterator[str | Path]:
+    yield from context.folder.rglob("*")
+    if context.source.exists():
+        yield from (path for sample in _samples(context) for path in paths_of(sample, context))
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())

@@ -1,0 +1,5 @@
+from batchwright.testing import KindTests
+
+
+class TestText(KindTests):
+    kind = "text"

@@ -1,0 +1,51 @@
+"""Tells whether a dataset is up to date, without changing it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from batchwright.context import Context
+from batchwright.errors import SourceError
+from batchwright.store.file_index import FileIndex
+from batchwright.store.outcome import Outcome, last_failure
+from batchwright.tasks.manifest import scanned
+from batchwright.workspace import STAGES
+
+State = Literal["fresh", "stale", "failed", "no_source"]
+
+
+@dataclass
+class Freshness:
+    state: State
+    reason: str
+    outcome: Outcome
+
+
+def freshness(context: Context[Any]) -> Freshness:
+    outcome = Outcome.read(context.workspace, context.name)
+    return Freshness(*_state(context, outcome), outcome)
+
+
+def _state(context: Context[Any], outcome: Outcome) -> tuple[State, str]:
+    if not context.source.exists():
+        return "no_source", f"{context.source} does not exist."
+    try:
+        with scanned(context) as now:
+            stored = outcome.records.get("manifest")
+            if stored is None:
+                return "stale", "It is not built."
+            if differing := [n for n in now.files if now.files[n] != stored.files.get(n)]:
+                what = "source has" if "samples.parquet" in differing else "settings have"
+                return "stale", f"Its {what} changed."
+    except SourceError as error:
+        return "failed", str(error)
+    if outcome.verdict and outcome.verdict["failures"]:
+        return "failed", " ".join(outcome.verdict["failures"])
+    if not outcome.complete:
+        if failure := last_failure(context.workspace, context.name):
+            return "failed", failure
+        return "stale", f"Its {STAGES[len(outcome.records)]} stage is missing or out of date."
+    with FileIndex(context.workspace) as files:
+        for record in outcome.records.values():
+            for path, fault in record.damage(files.digest):
+                return "stale", f"{path.relative_to(context.workspace.root)} {fault}."
+    return "fresh", ""
