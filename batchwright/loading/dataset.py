@@ -84,7 +84,7 @@ class ItemDataset(Dataset[Item], ABC):
     def draws(self, use_weights: bool = True) -> Draws:
         """How training picks this dataset's items."""
         if use_weights and self.weighted and self.weights is not None:
-            return Weighted(np.asarray(self.weights, np.float64))
+            return Weighted(self.weights, len(self))
         return Shuffled(len(self))
 
     def draw(self, index: int, key: tuple[int, int, int]) -> Item:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,8 +16,8 @@ class Draws(ABC):
     name: ClassVar[str]
     size: int
     """The number of draws in an epoch."""
-    weights: np.ndarray | None = None
-    """In proportion to how often each item is drawn. None if an epoch draws each one once."""
+    totals: np.ndarray | None = None
+    """The running total of the items' weights. None if an epoch draws each item once."""
 
     @abstractmethod
     def at(self, seed: int, epoch: int, positions: np.ndarray) -> np.ndarray:
@@ -46,31 +46,37 @@ class Weighted(Draws):
     """Independent draws, with replacement."""
 
     name = "weighted"
-    weights: np.ndarray
+    totals: np.ndarray
 
-    def __init__(self, weights: np.ndarray) -> None:
-        self.weights, self.size = weights, len(weights)
-
-    @cached_property
-    def _totals(self) -> np.ndarray:
+    def __init__(self, weights: Any, count: int) -> None:
+        values = _checked_weights(weights, count)
         # Unlike a sum, a running sum adds in one order on every processor.
-        return np.cumsum(self.weights)
+        with np.errstate(over="ignore"):
+            self.totals, self.size = np.cumsum(values, out=values), count
+        if not 1e-300 < self.totals[-1] < np.inf:
+            raise UsageError(
+                f"The weights add up to {self.totals[-1]:g}, so nothing can be drawn. Make at "
+                "least one of them positive, and their total an ordinary number."
+            )
 
     def at(self, seed: int, epoch: int, positions: np.ndarray) -> np.ndarray:
-        targets = fractions(key_of("weights", seed, epoch), positions) * self._totals[-1]
-        return first_above(self._totals, targets)
+        targets = fractions(key_of("weights", seed, epoch), positions) * self.totals[-1]
+        return first_above(self.totals, targets)
 
 
 class Mixed(Draws):
     """A fixed count from each part an epoch. Each part runs on through epochs of its own."""
 
     name = "mixed"
+    totals: np.ndarray
 
-    def __init__(
-        self, parts: Sequence[Draws], counts: Sequence[int], weights: np.ndarray | None
-    ) -> None:
-        self._parts, self._counts = parts, counts
-        self.size, self.weights = sum(counts), weights
+    def __init__(self, parts: Sequence[Draws], counts: Sequence[int]) -> None:
+        self._parts, self._counts, self.size = parts, counts, sum(counts)
+        totals = []
+        for part, count, before in zip(parts, counts, accumulate(counts, initial=0), strict=False):
+            own = np.arange(1, part.size + 1) if part.totals is None else part.totals
+            totals.append(before + own / own[-1] * count)
+        self.totals = np.concatenate(totals)
 
     def at(self, seed: int, epoch: int, positions: np.ndarray) -> np.ndarray:
         slots = permuted(key_of("mix", seed, epoch), self.size, positions)
@@ -90,13 +96,18 @@ class Mixed(Draws):
 
 def first_above(totals: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Where running totals first exceed each target, which is never at a weight of zero."""
-    return np.searchsorted(totals, targets, side="right")
+    # One bisection of all the targets at once lets their cache misses overlap, which makes it
+    # several times faster than `searchsorted` on millions of weights.
+    found, span = np.zeros(len(targets), np.int64), len(totals)
+    while half := span // 2:
+        found += (totals[half - 1 :].take(found) <= targets) * half
+        span -= half
+    return found
 
 
-def checked_weights(weights: Any, count: int) -> np.ndarray:
-    """A private copy of a caller's weights."""
+def _checked_weights(weights: Any, count: int) -> np.ndarray:
     try:
-        values = np.asarray(weights, np.float64).copy()
+        values = np.asarray(weights).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise UsageError(f"weights must be numbers, one for each item: {error}.") from error
     if values.shape != (count,):
@@ -107,7 +118,4 @@ def checked_weights(weights: Any, count: int) -> np.ndarray:
     if not (values.min() >= 0 and values.max() < np.inf):
         wrong = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[0]
         raise UsageError(f"weights[{wrong}] is {values[wrong]}. Give finite numbers from 0 up.")
-    if not values.any():
-        raise UsageError("All weights are 0, so nothing can be drawn. Make one of them positive.")
-    values /= values.max()  # So that their total neither overflows nor loses precision.
     return values

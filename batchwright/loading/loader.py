@@ -33,7 +33,7 @@ class Loader(DataLoader[Any]):
                 "would get the same batches. Create it later (in Lightning, in "
                 "`train_dataloader`), or give it rank and world_size."
             )
-        return _Counted(super().__iter__(), self._shares)
+        return _Counted(super().__iter__, self._shares)
 
     @property
     def epoch(self) -> int:
@@ -54,10 +54,12 @@ class Loader(DataLoader[Any]):
 
 
 class _Counted(Iterator[Any]):
-    def __init__(self, batches: Iterator[Any], shares: ShareSampler) -> None:
-        self._batches, self._shares = batches, shares
-        self._epoch, self._done = shares.start()
-        self._ended = False
+    """Tells the sampler of each batch that is handed out."""
+
+    def __init__(self, begin: Callable[[], Iterator[Any]], shares: ShareSampler) -> None:
+        self._begin, self._shares = begin, shares
+        self._batches, (self._epoch, self._done) = begin(), shares.start()
+        self._begun = self._ended = False
 
     def __len__(self) -> int:
         return len(self._shares)
@@ -65,6 +67,10 @@ class _Counted(Iterator[Any]):
     def __next__(self) -> Any:
         if self._ended:
             raise StopIteration
+        # Lightning calls `iter` first and `set_epoch` afterwards.
+        if not self._begun and self._shares.start() != (self._epoch, self._done):
+            self._batches, (self._epoch, self._done) = self._begin(), self._shares.start()
+        self._begun = True
         try:
             batch = next(self._batches)
         except StopIteration:

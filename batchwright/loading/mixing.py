@@ -67,7 +67,8 @@ class Mixture(ItemDataset):
     # These are made on demand, so that a mixture pickles as small as its parts.
     @property
     def weights(self) -> np.ndarray | None:  # type: ignore[override]
-        return self.draws().weights if self.weighted else None
+        totals = self.draws().totals
+        return None if totals is None else np.diff(totals, prepend=0) / totals[-1]
 
     @property
     def lengths(self) -> np.ndarray | None:  # type: ignore[override]
@@ -89,12 +90,7 @@ class Mixture(ItemDataset):
     def draws(self, use_weights: bool = True) -> Draws:
         if not self.weighted:
             return Shuffled(len(self))
-        parts = [part.draws(use_weights) for part in self.parts]
-        chances = []
-        for part, count in zip(parts, self._counts, strict=True):
-            own = np.ones(part.size) if part.weights is None else part.weights
-            chances.append(own * (count / sum(self._counts) / np.cumsum(own)[-1]))
-        return Mixed(parts, self._counts, np.concatenate(chances))
+        return Mixed([part.draws(use_weights) for part in self.parts], self._counts)
 
     def draw(self, index: int, key: tuple[int, int, int]) -> Item:
         part, index = self.ids.locate(index)

@@ -11,7 +11,7 @@ import numpy as np
 from batchwright.errors import UsageError, unknown
 from batchwright.loading.batch import Share
 from batchwright.loading.dataset import ItemDataset
-from batchwright.loading.draws import Draws, InOrder, Weighted, checked_weights
+from batchwright.loading.draws import Draws, InOrder, Weighted
 from batchwright.loading.packing import Packed
 from batchwright.loading.plans import Grouped, Plain, Plan, Pool
 
@@ -86,7 +86,7 @@ class Order:
             "seed": self.seed,
             "global_batch_size": self.global_batch_size,
             "sampling": self.draws.name,
-            "weights": _digest(self.draws.weights, "<f8"),
+            "weights": _digest(self.draws.totals, "<f8"),
             "batching": self.batching,
             "pack_length": self.pack_length,
             "lengths": None if self.batching == "plain" else _digest(self.dataset.lengths, "<i8"),
@@ -128,7 +128,7 @@ def _draws(dataset: ItemDataset, weights: Any, shuffle: bool | None) -> Draws:
     if weights is not None and weights is not False:
         if shuffle is not None and not shuffle:
             raise UsageError("Drawing by weights is random. Leave out weights or shuffle=False.")
-        return Weighted(checked_weights(weights, len(dataset)))
+        return Weighted(weights, len(dataset))
     if dataset.split == "train" if shuffle is None else shuffle:
         return dataset.draws(use_weights=weights is None)
     return InOrder(len(dataset))

@@ -29,8 +29,8 @@ class Packed(Plan):
         tops = np.arange(0, draws.size, self._pools)
         self._draws = draws.size
         self._totals = None
-        if draws.weights is not None:
-            self._totals = np.cumsum(draws.weights[self._by_length])
+        if draws.totals is not None:
+            self._totals = np.cumsum(np.diff(draws.totals, prepend=0)[self._by_length])
             self._draws = len(tops) * self._pools
             tops = self._weighted_ranks(np.arange(len(tops), dtype=np.float64))
         longest = lengths[self._by_length[tops]]
