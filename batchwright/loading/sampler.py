@@ -24,7 +24,6 @@ class ShareSampler(Sampler[list[int]]):
     def __init__(self, order: Order, batch_size: int, rank: int, world_size: int) -> None:
         self.order, self.batch_size = order, batch_size
         self.rank, self.world_size = rank, world_size
-        self.drop_last = order.drop_last
         self.sampler = IndexSampler(self)
         self._stride = batch_size * world_size
         self._epoch = self._done = 0

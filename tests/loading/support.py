@@ -1,14 +1,19 @@
 """A small token dataset in memory, and simulated ranks."""
 
 import json
+import runpy
+from contextlib import contextmanager
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 
 import batchwright as bw
 from batchwright.loading.dataset import ItemDataset
 from batchwright.loading.tokens import pack_batch, pad_batch, without_labels
+from tests.support import REPOSITORY
 
 PAD = 0
 VOCAB_SIZE = 1000
@@ -20,6 +25,7 @@ class Toy(ItemDataset):
     kind = "toy"
     random = True
     vocabulary = "toy"
+    vocab_size = VOCAB_SIZE
     batch_size = 4
 
     def __init__(self, size=22, split="train", weights=None, first=1, lengths=None):
@@ -101,3 +107,33 @@ def run(dataset, steps, ranks=1, workers=0, accumulation=1, state=None, size=4, 
 
 def ids_of(batches):
     return [one for batch in batches for one in batch.ids]
+
+
+def example(name):
+    """What a script in examples/ defines."""
+    return SimpleNamespace(**runpy.run_path(str(REPOSITORY / "examples" / f"{name}.py")))
+
+
+@contextmanager
+def recorded_examples(dataset):
+    """Runs examples on `dataset`, and records the rows that reach their Llama with labels."""
+    from transformers import LlamaForCausalLM
+
+    def record(module, args, inputs):
+        real = (inputs["labels"] != -100).any()
+        batches.append([row[row != PAD].tolist() for row in inputs["input_ids"] if real])
+
+    def watch(model, *args, **kwargs):
+        create(model, *args, **kwargs)
+        model.register_forward_pre_hook(record, with_kwargs=True)
+
+    def run_example(name, *arguments):
+        batches.clear()
+        losses = example(name).main(list(map(str, arguments)))
+        return SimpleNamespace(batches=list(batches), losses=losses)
+
+    batches, create = [], LlamaForCausalLM.__init__
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LlamaForCausalLM, "__init__", watch)
+        patch.setattr(bw, "open_dataset", lambda *arguments: dataset)
+        yield run_example
