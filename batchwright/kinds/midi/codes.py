@@ -1,0 +1,87 @@
+"""The finding codes of MIDI data."""
+
+from batchwright.findings import Code, Finding
+
+# Each defect's meaning, and what the reader did about it.
+_DEFECTS = {
+    "leading_bytes": ("Bytes come before the header.", "Skipped {} byte(s) before the header"),
+    "stray_bytes": ("Bytes lie between chunks.", "Skipped {} byte(s) between chunks"),
+    "trailing_bytes": ("Bytes follow the last chunk.", "Skipped {} byte(s) after the last chunk"),
+    "second_header": (
+        "Another MIDI file follows the first, and is not read.",
+        "Skipped a second file of {} bytes that follows the first",
+    ),
+    "track_count": (
+        "The header miscounts the tracks.",
+        "Read the {} track(s) present, though the header declares another number",
+    ),
+    "type_0_with_tracks": (
+        "A type 0 file has several tracks.",
+        "Played the {} tracks of a type 0 file together",
+    ),
+    "track_length": (
+        "A track is shorter or longer than it declares.",
+        "Read {} track(s) with a wrong declared length to their real end",
+    ),
+    "no_end_of_track": (
+        "A track has no end mark, and may be cut short.",
+        "Read {} track(s) with no end-of-track event, which may be cut short",
+    ),
+    "events_after_track_end": (
+        "A track goes on after its end mark.",
+        "Read on past {} early end-of-track event(s)",
+    ),
+    "damaged_track": (
+        "A track stops making sense, and the rest of it is lost.",
+        "Lost the rest of {} track(s) after bytes that are no event",
+    ),
+    "running_status": (
+        "Running status goes on after a meta or SysEx event.",
+        "Kept running status after {} meta or SysEx event(s)",
+    ),
+    "system_message": (
+        "A track holds system common or real-time messages.",
+        "Skipped {} system common or real-time message(s)",
+    ),
+    "data_out_of_range": (
+        "A data byte is over 127.",
+        "Lowered data bytes over 127 to 127 in {} event(s)",
+    ),
+    "bad_tempo": ("A tempo is 0 or cut short.", "Skipped {} invalid tempo event(s)"),
+    "bad_meter": ("A time signature is invalid.", "Skipped {} invalid time signature(s)"),
+    "bad_key_signature": ("A key signature is invalid.", "Skipped {} invalid key signature(s)"),
+    "tempo_outside_first_track": (
+        "A type 1 file has tempo or meter outside its first track. Some tools ignore those.",
+        "Applied {} tempo or meter event(s) outside the first track",
+    ),
+    "unclosed_notes": (
+        "Notes have no note-off.",
+        "Ended {} note(s) without a note-off at the end of their track",
+    ),
+    "smpte_timing": (
+        "Time is in SMPTE frames, so bars may not follow the music.",
+        "Laid SMPTE time, which has no beats, on quarters at 120 a minute",
+    ),
+}
+
+CODES = (
+    Code("unreadable", "reject", "Not a MIDI file, or damaged beyond recovery.", final=True),
+    Code("no_notes", "reject", "The piece has no notes.", final=True),
+    Code("too_large", "reject", "It has or declares over `limits.file_bytes`.", final=True),
+    Code("too_many_events", "reject", "It has over `limits.events` events.", final=True),
+    Code("too_long", "reject", "It lasts over `limits.bars` bars.", final=True),
+    Code("too_many_tokens", "reject", "It has over `limits.tokens` base tokens."),
+    Code("bad_archive", "reject", "An archive is damaged, or lies inside another.", final=True),
+    Code("archive_too_large", "reject", "It expands beyond `limits.archive_ratio`.", final=True),
+    Code("id_out_of_range", "reject", "A token is outside the vocabulary.", final=True),
+    Code("pad_in_tokens", "reject", "The pad id is among the tokens.", final=True),
+    Code("unbalanced_bars", "reject", "Bar starts and ends differ in number.", final=True),
+    Code("unbalanced_phrases", "reject", "Phrase starts and ends differ in number.", final=True),
+    Code("notes_lost", "reject", "The tokens do not hold every note.", final=True),
+    *(Code(name, "warn", meaning) for name, (meaning, _) in _DEFECTS.items()),
+)
+
+
+def defect(code: str, count: int) -> Finding:
+    done = _DEFECTS[code][1].format(f"{count:,}")
+    return Finding(code, f"{done}. If it sounds wrong, save it again from a MIDI editor.")

@@ -1,0 +1,126 @@
+"""From a folder to merges and ids, with no workspace."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from batchwright.bpe.checks import whole_number
+from batchwright.errors import Rejected, SourceError
+from batchwright.findings import Finding, evaluate
+from batchwright.kinds.midi.encoder import encode_score
+from batchwright.kinds.midi.learning import MAX_TRAINING_TOKENS, Streams, learn, sample_streams
+from batchwright.kinds.midi.measuring import HAS_NOTES
+from batchwright.kinds.midi.reader import read_score
+from batchwright.kinds.midi.score import Limits
+from batchwright.kinds.midi.sources import EXTENSIONS, list_files, read_sample, root_of
+from batchwright.kinds.midi.tokenizer import Tokenizer
+from batchwright.kinds.midi.vocabulary import Vocabulary
+from batchwright.samples import Sample
+
+_FILES_A_TASK = 32
+_DEFAULT_LIMITS = Limits()
+_Outcome = tuple[str, np.ndarray | None, list[Finding]]
+
+
+@dataclass
+class Corpus:
+    """Piece `names[k]` has the merged ids `corpus[k]`."""
+
+    tokenizer: Tokenizer
+    names: list[str]
+    ids: np.ndarray
+    offsets: np.ndarray
+    base_tokens: int
+    failures: dict[str, Finding]
+    """Why each of the other files was left out."""
+    warnings: dict[str, list[Finding]]
+    """The defects of the files that were recovered."""
+    sample_note: str | None
+    """Says so if the merges were learnt from a sample."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        index = range(len(self))[index]
+        return self.ids[self.offsets[index] : self.offsets[index + 1]]
+
+
+def tokenize_folder(
+    source: str | os.PathLike[str],
+    n_merges: int = 2000,
+    *,
+    tokenizer: Tokenizer | None = None,
+    min_pair_count: int = 2,
+    max_tokens: int = MAX_TRAINING_TOKENS,
+    seed: int = 0,
+    limits: Limits = _DEFAULT_LIMITS,
+) -> Corpus:
+    """Reads a folder or an archive, learns merges from it, and encodes every piece in memory.
+
+    `tokenizer` gives the vocabulary. If it has merges already, they are kept and none are learnt.
+    """
+    whole_number("n_merges", n_merges, 0)
+    source, tokenizer = Path(source).expanduser(), tokenizer or Tokenizer()
+    if not source.exists():
+        raise SourceError(f"{source} does not exist. Name a folder or an archive of MIDI files.")
+    pieces, failures, warnings = {}, {}, {}
+    for name, ids, findings in _encode_all(source, tokenizer.vocabulary, limits):
+        if ids is None:
+            failures[name] = findings[0]
+        else:
+            pieces[name] = ids
+            if findings:
+                warnings[name] = findings
+    if not pieces:
+        for name, (code, message) in failures.items():
+            raise SourceError(
+                f"None of the {len(failures):,} files in {source} can be used. The first, {name}, "
+                f"is {code}: {message}"
+            )
+        raise SourceError(
+            f"{source} holds no MIDI files ({', '.join(EXTENSIONS)}). Name a folder that does."
+        )
+    base, note = Streams.join(list(pieces.values())), None
+    if not tokenizer.merges:
+        training = base
+        if len(base.ids) > max_tokens:
+            training, note = sample_streams(pieces.items(), max_tokens, seed)
+        pieces = dict.fromkeys(pieces, base.ids)  # Frees the separate arrays.
+        tokenizer = learn(tokenizer, training, n_merges, min_pair_count)
+    ids, offsets = tokenizer.table.apply_flat(*base)
+    return Corpus(tokenizer, list(pieces), ids, offsets, len(base.ids), failures, warnings, note)
+
+
+def _encode_all(source: Path, vocabulary: Vocabulary, limits: Limits) -> Iterator[_Outcome]:
+    root = root_of(source)
+
+    def encode(sample: Sample, content: bytes | None) -> _Outcome:
+        try:
+            data = read_sample(sample, root, limits) if content is None else content
+            score = read_score(data, limits)
+            ids, counts = encode_score(score, vocabulary, limits)
+        except Rejected as fault:
+            return sample.id, None, [Finding(fault.code, fault.message)]
+        faults = evaluate([HAS_NOTES], counts)
+        return sample.id, None if faults else ids, faults or score.defects
+
+    def encode_some(some: list[tuple[Sample, bytes | None]]) -> list[_Outcome]:
+        return [encode(*entry) for entry in some]
+
+    files = list_files(source, limits)
+    pending: deque[Future[list[_Outcome]]] = deque()
+    # The kernels free the GIL for about half of the work, so more threads would only wait.
+    with ThreadPoolExecutor(2) as pool:
+        while some := list(islice(files, _FILES_A_TASK)):
+            pending.append(pool.submit(encode_some, some))
+            if len(pending) > 4:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()

@@ -1,0 +1,92 @@
+"""The windows of a built MIDI dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from batchwright.kinds.midi.augmenting import Augmentation
+from batchwright.kinds.midi.tokenizer import Tokenizer
+from batchwright.kinds.midi.vocabulary import BAR_END, BAR_START, PAD, PHRASE_END, PHRASE_START
+from batchwright.loading.dataset import BuiltDataset, Item
+from batchwright.loading.tokens import IGNORED, pack_batch, pad_batch, without_labels
+
+if TYPE_CHECKING:
+    from batchwright.display import Block
+    from batchwright.store.built import Built
+
+
+class MidiDataset(BuiltDataset):
+    """Item `song.mid#2` is the third window of that file. `augment=False` gives it as stored."""
+
+    pad_id = PAD
+
+    def __init__(self, built: Built, split: str, *, augment: bool = True) -> None:
+        super().__init__(built, split, augment=augment)
+        self.vocab_size: int = built.info["vocab_size"]
+        self._tokenizer_file = built.path("bpe", "tokenizer.json").read_bytes()
+        self._prefix = sum(map(len, built.settings["conditioning"].values()))
+        chosen = built.settings["augment"]
+        self._augmentation = Augmentation(*(chosen[name] for name in Augmentation._fields))
+        self.random = augment and split == "train" and any(self._augmentation)
+        self._part, self._start, self._size, self._reserved = (
+            built.arrays[name] for name in ("part", "start", "size", "length")
+        )
+        if not self.random:
+            self.lengths = self._size[self.rows]
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_bytes(self._tokenizer_file, "tokenizer.json")
+
+    def read(self, index: int, rng: np.random.Generator | None) -> Item:
+        row = self.rows[index]
+        start = self._start[row]
+        window = self.built.shards[self._part[row]][start : start + self._size[row]]
+        if rng is not None:
+            window = self._augmentation.apply(window, self.tokenizer, self._reserved[row], rng)
+        ids, labels = window.astype(np.int64), window.astype(np.int64)
+        labels[: self._prefix] = IGNORED
+        return {
+            "input_ids": torch.from_numpy(ids),
+            "attention_mask": torch.from_numpy(np.ones(len(ids), np.bool_)),
+            "labels": torch.from_numpy(labels),
+        }
+
+    def collate(self, items: Sequence[Item]) -> dict[str, Any]:
+        return pad_batch(items, PAD)
+
+    def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
+        return pack_batch(rows, length, PAD)
+
+    def as_filler(self, item: Item) -> Item:
+        return without_labels(item)
+
+    def measure_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
+        ids, mask = batch["input_ids"].numpy(), batch["attention_mask"].numpy()
+
+        def unpaired(start: int, end: int) -> int:
+            return int(np.abs((ids == start).sum(1) - (ids == end).sum(1)).sum())
+
+        return {
+            "longest": int(mask.sum(1).max()),
+            "min_id": int(ids.min()),
+            "max_id": int(ids.max()),
+            "pad_tokens": int((ids[mask] == PAD).sum()),
+            "fewest_trained": int((batch["labels"] != IGNORED).sum(1).min()),
+            "open_bars": unpaired(BAR_START, BAR_END),
+            "open_phrases": unpaired(PHRASE_START, PHRASE_END),
+        }
+
+    def preview(self, index: int) -> Sequence[Block]:
+        from batchwright.kinds.midi.showing import preview
+
+        ids = self.read(index, None)["input_ids"].numpy()
+        return preview(self.ids[index], ids, self._prefix, self.tokenizer)
+
+
+DATASET = MidiDataset

@@ -1,0 +1,161 @@
+"""The bpe stage: settles a dataset's tokenizer, by learning it or by taking a frozen one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchwright.bpe.storage import loads
+from batchwright.errors import UsageError, unknown
+from batchwright.kinds.midi.learning import learn, sample_streams, write_tables
+from batchwright.kinds.midi.settings import MidiSettings
+from batchwright.kinds.midi.tokenizer import Tokenizer
+from batchwright.kinds.midi.vocabulary import Vocabulary
+from batchwright.params import dataset_entries
+from batchwright.terminal import counted
+
+if TYPE_CHECKING:
+    from batchwright.context import Context
+
+TOKENIZER, USES = "tokenizer.json", "uses.npy"
+_NO_VALUE = "?"
+_vocabulary = cache(Vocabulary)  # Its tables take longer to make than a piece takes to encode.
+
+
+def vocabulary_of(settings: MidiSettings) -> Vocabulary:
+    """Without the extra tokens, which no piece holds."""
+    tokens = settings.tokens
+    return _vocabulary(tokens.steps_per_quarter, tokens.sustain, tokens.bends)
+
+
+def frozen_table(context: Context[MidiSettings], borrow: Callable[[str, str], Path]) -> bytes:
+    """The content that `bpe.merges` names, checked before any long work."""
+    name = str(context.settings.bpe.merges)
+    path, datasets = context.workspace.resolve(name), dataset_entries(context.workspace)
+    if name in datasets and not path.is_file():
+        path = borrow(name, "bpe") / TOKENIZER
+    if not path.is_file():
+        others = [other for other in datasets if other != context.name]
+        raise UsageError(
+            f"bpe.merges names {path}, which is not a file. {unknown('dataset', name, others)}"
+        )
+    content = path.read_bytes()
+    _frozen_tokenizer(content, name, context.settings)
+    return content
+
+
+def _blank(settings: MidiSettings, more: Iterable[str] = ()) -> Tokenizer:
+    tokens = settings.tokens
+    return Tokenizer(
+        steps_per_quarter=tokens.steps_per_quarter,
+        sustain=tokens.sustain,
+        bends=tokens.bends,
+        extra=[*tokens.extra, *(name for name in more if name not in tokens.extra)],
+    )
+
+
+def _frozen_tokenizer(content: bytes, origin: str, settings: MidiSettings) -> Tokenizer:
+    if not content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        merges, blank = loads(content, origin), _blank(settings)
+        if merges and merges[0][2] != blank.vocab_size:
+            raise UsageError(
+                f"bpe.merges: {origin} was learnt over {merges[0][2]:,} base ids, and the `tokens` "
+                f"settings give {blank.vocab_size:,}. Name its tokenizer.json, or match them."
+            )
+        return blank.with_merges(merges)
+    tokenizer = Tokenizer.from_bytes(content, origin)
+    theirs, ours = replace(tokenizer.vocabulary, extra=()), vocabulary_of(settings)
+    for option in ("steps_per_quarter", "sustain", "bends"):
+        if (value := getattr(theirs, option)) != getattr(ours, option):
+            raise UsageError(
+                f"bpe.merges: {origin} was made with tokens.{option} {str(value).lower()}. Set the "
+                "same here."
+            )
+    for name in settings.tokens.extra:
+        if name not in tokenizer.vocabulary.extra:
+            raise UsageError(
+                f"bpe.merges: {origin} lacks the extra token {name!r}, and a frozen vocabulary "
+                "cannot grow. Declare it there, or remove it from tokens.extra."
+            )
+    return tokenizer
+
+
+def _conditions(context: Context[MidiSettings]) -> dict[str, list[str | None]]:
+    """For each conditioning column, the token name of each sample; None for rejected ones."""
+    if not (columns := context.settings.conditioning.columns):
+        return {}
+    table = context.table(["split", *columns])
+    accepted = table["split"].notna().tolist()
+    conditions: dict[str, list[str | None]] = {}
+    for column in columns:
+        values = table[column].astype(object).where(table[column].notna(), "").tolist()
+        names = (f"{column}={_NO_VALUE if value == '' else value}" for value in values)
+        conditions[column] = [n if kept else None for n, kept in zip(names, accepted, strict=True)]
+    return conditions
+
+
+def fit(context: Context[MidiSettings], folder: Path) -> dict[str, float]:
+    settings, bpe = context.settings, context.settings.bpe
+    pieces = ((one.sample.id, one.measurement.data) for one in context.accepted("train"))
+    conditions = _conditions(context)
+    streams, note = sample_streams(pieces, bpe.max_tokens, bpe.seed)
+    if bpe.merges is None:
+        names = [
+            name
+            for column, values in conditions.items()
+            for name in sorted({f"{column}={_NO_VALUE}", *filter(None, values)})
+        ]
+        tokenizer = learn(_blank(settings, names), streams, bpe.n_merges, bpe.min_pair_count)
+        if note:
+            context.warn(f"{note} Raise bpe.max_tokens to use more.")
+    else:
+        content = context.input("bpe.merges").read_bytes()
+        tokenizer = _frozen_tokenizer(content, "the table", settings)
+        _check_conditions(conditions, tokenizer, context.warn)
+    write_tables(tokenizer, folder / "merges.json", folder / "vocabulary.txt", folder / TOKENIZER)
+    merged, _ = tokenizer.table.apply_flat(*streams)
+    np.save(folder / USES, np.bincount(merged, minlength=tokenizer.vocab_size).astype("<i8"))
+    return {
+        "merges": len(tokenizer.merges),
+        "vocab_size": tokenizer.vocab_size,
+        "pieces": len(streams.offsets) - 1,
+        "base_tokens": len(streams.ids),
+        "merged_tokens": len(merged),
+        "compression": round(len(streams.ids) / len(merged), 3),
+    }
+
+
+def _check_conditions(
+    conditions: dict[str, list[str | None]], tokenizer: Tokenizer, warn: Callable[[str], None]
+) -> None:
+    for column, values in conditions.items():
+        blank = f"{column}={_NO_VALUE}"
+        if new := sorted(set(filter(None, values)).difference(tokenizer.vocabulary.extra)):
+            if blank not in tokenizer.vocabulary.extra:
+                raise UsageError(
+                    f"The vocabulary of bpe.merges has no token {new[0]!r}. Name the tokenizer.json "
+                    f"of a dataset that conditions on {column}, or remove bpe.merges."
+                )
+            warn(
+                f"The frozen vocabulary lacks {counted(len(new), 'value')} of {column}, such as "
+                f"{new[0]!r}. Their windows start with {blank!r}."
+            )
+
+
+def prefixes(context: Context[MidiSettings], tokenizer: Tokenizer) -> Callable[[int], list[int]]:
+    """From a sample's row to the ids that start each of its windows."""
+    fixed = [tokenizer.token_id(name) for name in context.settings.conditioning.tokens]
+    known, conditions = set(tokenizer.vocabulary.extra), _conditions(context)
+
+    def prefix(row: int) -> list[int]:
+        return fixed + [
+            tokenizer.token_id(str(names[row]) if names[row] in known else f"{column}={_NO_VALUE}")
+            for column, names in conditions.items()
+        ]
+
+    return prefix

@@ -1,0 +1,166 @@
+"""Reads a dataset's own table of files and splits, such as MAESTRO's CSV or JSON."""
+
+import json
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from batchwright.errors import SourceError, is_machine_fault
+from batchwright.samples import SPLITS, Sample, split_named
+from batchwright.terminal import counted
+from batchwright.validation.spreadsheet import decode_text, read_csv
+
+_EXTENSIONS = (".csv", ".tsv", ".json", ".jsonl")
+_MAX_DEPTH, _HEAD_BYTES = 2, 2**16
+_SPLIT_COLUMN = re.compile(
+    rb'(?im)(?:^|[,;\t|{])[ "]*split[ "]*(?:[,;\t|:\r]|$)|"train(?:ing)?"\s*:\s*\['
+)
+
+
+def may_be_listing(name: str) -> bool:
+    return name.lower().endswith(_EXTENSIONS) and name.count("/") <= _MAX_DEPTH
+
+
+def mentions_splits(content: bytes) -> bool:
+    # Without its zero bytes and its mark, the ASCII in UTF-16 reads as ASCII.
+    return bool(_SPLIT_COLUMN.search(content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")))
+
+
+def keep_if_listing(path: Path, name: str, tables: dict[str, bytes]) -> None:
+    try:
+        with path.open("rb") as file:
+            # JSON may hold one whole column after another.
+            content = file.read(-1 if name.lower().endswith(".json") else _HEAD_BYTES)
+            if mentions_splits(content):
+                tables[name] = content + file.read()
+    except OSError as error:
+        if is_machine_fault(error):
+            raise
+        if not isinstance(error, FileNotFoundError):
+            raise SourceError(f"Cannot read {path}: {error.strerror}. Set listing: none.") from None
+
+
+def apply_listings(
+    samples: Sequence[Sample], tables: Mapping[str, bytes], named: bool, warn: Callable[[str], None]
+) -> None:
+    """Gives samples their rows' splits and other columns. A `named` listing must match some."""
+    given: dict[int, str] = {}
+    for origin, content in tables.items():
+        columns = _read_columns(content, origin)
+        splits = columns.pop("split", [])
+        matches = _matched_rows(columns, samples, posixpath.dirname(origin)) if splits else []
+        if not any(place is not None for place in matches):
+            if named:
+                raise SourceError(
+                    f"{origin} needs a column `split`, and one that names files like "
+                    f"{samples[0].id if samples else 'a.mid'!r}. Correct it, or the setting listing."
+                )
+            if splits and any(split_named(str(word)) for word in splits):
+                warn(f"{origin} has splits, but no column that names these files. It is not used.")
+            continue
+        for row, place in enumerate(matches):
+            if place is not None:
+                sample = samples[place]
+                own = {name: values[row] for name, values in columns.items()}
+                sample.columns = {**own, **sample.columns}
+                if split := _split_in(splits[row], origin):
+                    if given.setdefault(place, split) != split:
+                        raise SourceError(
+                            f"{origin} puts {sample.id} in {split}, but it is also listed in "
+                            f"{given[place]}. Keep one row, or name one file in `listing`."
+                        )
+                    sample.split = split
+        if missing := matches.count(None):
+            warn(f"{origin} has {counted(missing, 'row')} for which there is no file.")
+    if given and (left := sum(sample.split is None for sample in samples)):
+        warn(f"The listing gives no split for {counted(left, 'file')}, so the shares decide.")
+
+
+def _split_in(value: Any, origin: str) -> str | None:
+    if value in (None, ""):
+        return None
+    if split := split_named(str(value)):
+        return split
+    raise SourceError(
+        f"{origin} has the split {value!r}. Use {', '.join(SPLITS)}, or set listing: none."
+    )
+
+
+def _read_columns(content: bytes, origin: str) -> dict[str, list[Any]]:
+    text = decode_text(content, origin)
+    if not text.lstrip().startswith(("{", "[")):
+        return read_csv(text, "split", origin)
+    try:
+        try:
+            value = json.loads(text)
+        except json.JSONDecodeError:
+            value = [json.loads(line) for line in text.split("\n") if line.strip()]
+    except (ValueError, RecursionError):
+        raise SourceError(f"{origin} is not valid JSON. Mend it, or set listing: none.") from None
+    records = [record for record in _records(value) if isinstance(record, dict)]
+    names = dict.fromkeys(name for record in records for name in record)
+    return {
+        "split" if name.lower() == "split" else name: [record.get(name) for record in records]
+        for name in names
+    }
+
+
+def _records(value: Any) -> Iterable[Any]:
+    """From a list of rows, a mapping of columns, of files to rows, or of splits to files."""
+    if not isinstance(value, dict):
+        return value
+    if (key := next((key for key in value if key.lower() == "split"), None)) is not None:
+        columns = {
+            name: dict(enumerate(cells)) if isinstance(cells, list) else cells
+            for name, cells in value.items()
+            if isinstance(cells, list | dict)
+        }
+        rows = columns.get(key)
+        if rows is None:
+            return [value]
+        return [{name: cells.get(row) for name, cells in columns.items()} for row in rows]
+    records: list[Any] = []
+    for name, inner in value.items():
+        if isinstance(inner, dict):
+            records.append({"file": name, **inner})
+        elif isinstance(inner, list):
+            own = {"split": name} if split_named(name) else {}
+            records += [{**own, **(r if isinstance(r, dict) else {"file": r})} for r in inner]
+    return records
+
+
+def _spelling(value: Any) -> str:
+    text = unicodedata.normalize("NFC", str(value).strip().replace("\\", "/"))
+    return posixpath.normpath(text)
+
+
+def _matched_rows(
+    columns: dict[str, list[Any]], samples: Sequence[Sample], folder: str
+) -> list[int | None]:
+    """The sample of each row, by the column that names most. That column is removed."""
+    ids = [_spelling(sample.id) for sample in samples]
+    places: dict[str, int] = {}
+    beside = [name.removeprefix(f"{folder}/") for name in ids]
+    for names in (beside, ids, [posixpath.basename(name) for name in ids]):
+        for forms in (names, [name.rpartition(".")[0] for name in names]):
+            uses = Counter(forms)
+            for place, form in enumerate(forms):
+                if uses[form] == 1:
+                    places.setdefault(form, place)
+    found = {
+        name: [places.get(_spelling(cell)) for cell in cells] for name, cells in columns.items()
+    }
+
+    def merit(name: str) -> tuple[bool, int]:
+        # A row number can look like the stem of 17.mid, so numbers are the last resort.
+        matched = len(set(found[name]) - {None})
+        return matched > 0 and any(isinstance(cell, str) for cell in columns[name]), matched
+
+    if (best := max(found, key=merit, default=None)) is None:
+        return []
+    del columns[best]
+    return found[best]

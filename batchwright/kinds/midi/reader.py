@@ -1,0 +1,226 @@
+"""Reads a Standard MIDI File, recovering what it can and naming each defect."""
+
+import os
+import re
+import stat
+import struct
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwright.errors import Rejected, decoding
+from batchwright.kinds.midi.codes import defect
+from batchwright.kinds.midi.kernels import reading
+from batchwright.kinds.midi.score import (
+    EVENT,
+    PROGRAM,
+    STRAY_OFF,
+    TEMPO,
+    Limits,
+    Score,
+    too_large,
+    too_long,
+)
+
+MAX_CHUNKS = 2**16 - 1  # The most tracks that a header can declare.
+_HEADER_SEARCH_BYTES = 4096
+_CHUNK_NAME = re.compile(rb"[ -~]{4}")
+_TRACK_OR_HEADER = re.compile(rb"MT(?:rk....|hd\x00\x00\x00\x06)", re.DOTALL)
+_FRAMES_A_SECOND = {24: (24, 1), 25: (25, 1), 29: (30_000, 1001), 30: (30, 1)}
+
+
+class _Header(NamedTuple):
+    file_type: int
+    tracks: int
+    division: int
+    end: int
+
+
+def read_file(path: str | os.PathLike[str], limits: Limits) -> bytes:
+    with decoding("unreadable", "the file", "Check that it exists and may be read."):
+        status = Path(path).stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise _unreadable("It is not a regular file")
+        if status.st_size > limits.file_bytes:
+            raise too_large("It has", status.st_size, limits)
+        return Path(path).read_bytes()
+
+
+def read_score(data: bytes, limits: Limits) -> Score:
+    """Raises `Rejected` if nothing can be recovered, or a limit is passed."""
+    if len(data) > limits.file_bytes:
+        raise too_large("It has", len(data), limits)
+    defects: Counter[str] = Counter()
+    data = _without_wrapping(data, defects)
+    header = _read_header(data, limits)
+    rows = min(len(data) // 2, limits.events) + 2 * min(len(data) // 8, MAX_CHUNKS)
+    events = np.empty(rows, EVENT)
+    tally, owners = np.zeros(reading.TALLIES, np.int64), np.zeros(reading.CHANNELS, np.int64)
+    tracks = _read_chunks(data, header, limits, defects, events, tally, owners)
+    events = events[: tally[reading.ROWS]]
+
+    defects.update({code: n for code, n in zip(reading.DEFECTS, tally.tolist(), strict=False) if n})
+    if tracks != header.tracks:
+        defects["track_count"] = tracks
+    if header.file_type == 0 and tracks > 1:
+        defects["type_0_with_tracks"] = tracks
+    if tally[reading.UNCLOSED]:
+        defects["unclosed_notes"] = _close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
+    for channel in np.flatnonzero(owners == reading.SHARED):
+        _share_programs(events, channel)
+
+    score = Score(events, header.division, int(tally[reading.CONTROLLERS]))
+    if header.division >= 0x8000:
+        _count_in_quarters(score, header.division, limits)
+        defects["smpte_timing"] = 1
+    score.defects = [defect(code, count) for code, count in defects.items() if count]
+    return score
+
+
+def _unreadable(cause: str) -> Rejected:
+    return Rejected("unreadable", f"{cause}. Save it again as a Standard MIDI File, or remove it.")
+
+
+def _without_wrapping(data: bytes, defects: Counter[str]) -> bytes:
+    if data.startswith(b"RIFF") and data[8:12] == b"RMID":
+        at = 12
+        for _ in range(MAX_CHUNKS):
+            size = int.from_bytes(data[at + 4 : at + 8], "little")
+            if data[at : at + 4] in (b"data", b""):
+                # Writers get this size wrong, and a size that is too small would lose notes.
+                ends_well = data.find(b"MTrk", at + 8 + size) < 0
+                ends_well &= data.endswith(b"\xff\x2f\0", 0, at + 8 + size)
+                data = data[at + 8 : at + 8 + size if ends_well else None] or data
+                break
+            at += 8 + size + size % 2
+    if not data:
+        raise _unreadable("It has zero bytes")
+    start = data.find(b"MThd", 0, _HEADER_SEARCH_BYTES)
+    if start < 0:
+        raise _unreadable(f"It has no MThd header, and starts with {data[:12]!r}")
+    defects["leading_bytes"] = start
+    return data[start:]
+
+
+def _read_header(data: bytes, limits: Limits) -> _Header:
+    if len(data) < 14:
+        raise _unreadable("It ends inside its header")
+    size, file_type, tracks, division = struct.unpack_from(">IHHH", data, 4)
+    if size > limits.file_bytes:
+        raise too_large("Its header declares", size, limits)
+    if size < 6:
+        raise _unreadable(f"Its header declares {size} bytes, and needs 6")
+    if file_type > 2:
+        raise _unreadable(f"Its format is {file_type}, and only 0, 1 and 2 are defined")
+    is_smpte, rate = division >= 0x8000, 256 - (division >> 8)
+    if is_smpte and rate not in _FRAMES_A_SECOND:
+        raise _unreadable(f"Its SMPTE frame rate is {rate}, not 24, 25, 29 or 30")
+    if not (division & 0xFF if is_smpte else division):
+        raise _unreadable("Its time division is 0 ticks")
+    return _Header(file_type, tracks, division, 8 + size)
+
+
+def _is_chunk(data: bytes, at: int) -> bool:
+    size = int.from_bytes(data[at + 4 : at + 8])
+    fits = at + 8 + (0 if data.startswith(b"MTrk", at) else size) <= len(data)
+    return fits and _CHUNK_NAME.match(data, at) is not None
+
+
+def _next_track(data: bytes, at: int) -> int:
+    """Where the next track or another file's header starts, or else the end."""
+    found = _TRACK_OR_HEADER.search(data, at)
+    return found.start() if found else len(data)
+
+
+def _read_chunks(
+    data: bytes, header: _Header, limits: Limits, defects: Counter[str], *arrays: np.ndarray
+) -> int:
+    """Fills the kernel's `arrays`, and returns the number of tracks."""
+    at, tracks, tally = header.end, 0, arrays[1]
+    for _ in range(MAX_CHUNKS + 1):
+        if at >= len(data):
+            break
+        name, size = data[at : at + 4], int.from_bytes(data[at + 4 : at + 8])
+        if data.startswith(b"MThd\0\0\0\6", at) and tracks:
+            defects["second_header"] = len(data) - at
+            break
+        if not _is_chunk(data, at):
+            following = _next_track(data, at + 1)
+            defects["stray_bytes" if following < len(data) else "trailing_bytes"] += following - at
+            at = following
+        elif name != b"MTrk":
+            at += 8 + size
+        elif size > limits.file_bytes:
+            raise too_large(f"Track {tracks} declares", size, limits)
+        else:
+            start, declared = at + 8, at + 8 + size
+            sure = declared == len(data) or _is_chunk(data, declared)
+            stop = declared if sure else _next_track(data, start)
+            at = reading.read_track(
+                data, start, stop, sure, header.file_type, tracks, limits.events, *arrays
+            )
+            if tally[reading.EVENTS] > limits.events:
+                raise Rejected(
+                    "too_many_events",
+                    f"It has over {limits.events:,} events. Remove it, or raise limits.events.",
+                )
+            defects["track_length"] += at != declared
+            tracks += 1
+    else:
+        raise _unreadable(f"It has over {MAX_CHUNKS:,} chunks")
+    if not tracks:
+        raise _unreadable(f"No MTrk chunk follows its header of {header.end - 8} bytes")
+    return tracks
+
+
+def _close_notes(events: np.ndarray, across_tracks: bool) -> int:
+    """Ends open notes at another track's note-off, else with their track. Counts the latter."""
+    ends = events["end"]
+    if across_tracks:
+        rows = np.flatnonzero((ends < 0) | (events["kind"] == STRAY_OFF))
+        rows = rows[events["tick"][rows].argsort(kind="stable")]
+        keys = events["channel"][rows] << 7 | events["key"][rows]
+        waiting: dict[int, deque[int]] = defaultdict(deque)
+        for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+            if ends[row] < 0:
+                waiting[key].append(row)
+            elif waiting[key]:
+                ends[waiting[key].popleft()] = events["tick"][row]
+    unclosed = ends < 0
+    ends[unclosed] = ~ends[unclosed]
+    return int(unclosed.sum())
+
+
+def _share_programs(events: np.ndarray, channel: int) -> None:
+    """Lets one track's program changes reach the others on its channel.
+
+    Between changes at the same tick, an event's own track wins: files with more instruments
+    than channels rely on it.
+    """
+    rows = np.flatnonzero((events["channel"] == channel) & (events["kind"] <= PROGRAM))
+    ticks, tracks = events["tick"][rows], events["track"][rows]
+    is_change = events["kind"][rows] == PROGRAM
+    if not is_change.any():
+        return
+    own = np.maximum.accumulate(np.where(is_change, np.arange(len(rows)), -1))
+    own_tick = np.where((own >= 0) & (tracks[own] == tracks), ticks[own], -1)
+    changes = np.flatnonzero(is_change)
+    changes = changes[ticks[changes].argsort(kind="stable")]
+    latest = ticks[changes].searchsorted(ticks, side="right") - 1
+    comes_after = (tracks[changes[latest]] == tracks) & (changes[latest] > np.arange(len(rows)))
+    latest = np.where(comes_after, ticks[changes].searchsorted(ticks) - 1, latest)
+    newer = (latest >= 0) & (ticks[changes[latest]] > own_tick)
+    events["program"][rows[newer]] = events["key"][rows[changes[latest[newer]]]]
+
+
+def _count_in_quarters(score: Score, division: int, limits: Limits) -> None:
+    """SMPTE time has no beats and ignores tempo, so it is laid on quarters of half a second."""
+    frames, seconds = _FRAMES_A_SECOND[256 - (division >> 8)]
+    score.events = events = score.events[score.events["kind"] != TEMPO]
+    score.ticks_per_quarter = frames * (division & 0xFF)
+    for column in ("tick", "end"):
+        if events[column].max(initial=0) >= 2**50:  # The product below would overflow.
+            raise too_long(limits)
+        events[column] *= 2 * seconds
