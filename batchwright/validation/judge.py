@@ -44,7 +44,7 @@ def judge(
     judgement, rows = Judgement([], [], []), table[measured]
     if rows.empty:
         return judgement
-    with _quiet():
+    with quiet():
         checker = _Checker()
         for constraint in constraints:
             if result := _judge_constraint(checker, rows, constraint, ledger):
@@ -58,7 +58,8 @@ def judge(
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
+    """Keeps Great Expectations from reporting usage, and from writing to the terminal."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     with warnings.catch_warnings():
         if not terminal.verbose():
