@@ -1,0 +1,1 @@
+"""Reports, previews and differences between versions, all made from tracked artifacts."""

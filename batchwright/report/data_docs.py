@@ -1,0 +1,117 @@
+"""Great Expectations' Data Docs for a verdict's results, as one page that fetches nothing.
+
+Great Expectations' renderer and view write the content. Only the frame around it is ours, since
+theirs loads styles and scripts from other hosts.
+"""
+
+import html
+import re
+import secrets
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+from markupsafe import Markup
+
+from batchwright import terminal
+from batchwright.report.folder import page_name
+from batchwright.report.rendering import TEMPLATES, render
+from batchwright.validation.judge import quiet
+
+_HARMLESS = re.compile(r"[A-Za-z0-9_.: -]*")
+
+
+class _StandIns:
+    """Keeps users' text from Great Expectations, which escapes it in some places and not others."""
+
+    def __init__(self) -> None:
+        self._mark = f"t{secrets.token_hex(8)}"
+        self._numbers: dict[str, int] = {}
+
+    def hide(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.hide(key): self.hide(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self.hide(inner) for inner in value]
+        if isinstance(value, str) and not _HARMLESS.fullmatch(value):
+            return f"{self._mark}n{self._numbers.setdefault(value, len(self._numbers))}e"
+        return value
+
+    def restore(self, markup: str) -> str:
+        texts = [html.escape(terminal.printable(text)) for text in self._numbers]
+        return re.sub(rf"{self._mark}n(\d+)e", lambda found: texts[int(found[1])], markup)
+
+
+def data_docs(name: str, results: Sequence[Mapping[str, Any]]) -> bytes:
+    stand_ins = _StandIns()
+    with quiet():
+        from great_expectations.render.renderer import ValidationResultsPageRenderer
+        from great_expectations.render.view import DefaultJinjaPageView
+        from jinja2 import ChoiceLoader, FileSystemLoader
+
+        suite = _suite_result(name, [stand_ins.hide(dict(result)) for result in results])
+        document = ValidationResultsPageRenderer(run_info_at_end=True).render(suite)
+        del document.sections[-1]  # The run's name and time, which tracked results do not have.
+        view = DefaultJinjaPageView()
+        view.env.loader = ChoiceLoader([FileSystemLoader(TEMPLATES / "data_docs"), view.env.loader])
+        content = stand_ins.restore(view.render(document))
+    logo = files("great_expectations") / "render/view/static/images/short-logo.png"
+    return render(
+        "data_docs.html",
+        name=name,
+        page=page_name(name),
+        content=Markup(content),
+        logo=logo.read_bytes() if logo.is_file() else None,
+    )
+
+
+def _suite_result(name: str, results: Sequence[Mapping[str, Any]]) -> Any:
+    import great_expectations as gx
+
+    passed = sum(result["success"] for result in results)
+    return gx.core.ExpectationSuiteValidationResult(
+        success=passed == len(results),
+        results=[_result(result) for result in results],
+        suite_name=name,
+        statistics={
+            "evaluated_expectations": len(results),
+            "successful_expectations": passed,
+            "unsuccessful_expectations": len(results) - passed,
+            "success_percent": 100 * passed / len(results),
+        },
+        meta={"great_expectations_version": gx.__version__, "run_id": {"run_name": name}},
+    )
+
+
+def _result(stored: Mapping[str, Any]) -> Any:
+    from great_expectations.core import ExpectationValidationResult
+    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+
+    kwargs, examples = dict(stored["kwargs"]), stored["examples"]
+    if stored["when"]:
+        column, value = stored["when"]
+        kwargs.update(row_condition=f"{column}=={value}", condition_parser="pandas")
+    result = {
+        "element_count": stored["evaluated"],
+        "unexpected_count": stored["unexpected"],
+        "unexpected_percent": 100 * stored["unexpected"] / stored["evaluated"],
+    }
+    if examples:
+        values = [str(example["value"]) for example in examples]
+        result["partial_unexpected_list"] = values
+        result["partial_unexpected_counts"] = [
+            {"value": value, "count": count} for value, count in Counter(values).items()
+        ]
+        result["unexpected_index_column_names"] = ["id"]
+        result["partial_unexpected_index_list"] = [
+            {"id": example["id"], kwargs.get("column", "value"): value}
+            for example, value in zip(examples, values, strict=True)
+        ]
+    elif stored["observed"] is not None and not stored["type"].startswith(_OF_EACH_ROW):
+        result = {"observed_value": stored["observed"]}
+    configuration = ExpectationConfiguration(type=stored["type"], kwargs=kwargs)
+    return ExpectationValidationResult(stored["success"], configuration, result)
+
+
+_OF_EACH_ROW = ("expect_column_values_to_be_between", "expect_column_pair_values_to_be_equal")

@@ -1,0 +1,89 @@
+"""Fills the templates. Every value is escaped, and its control characters are spelled out."""
+
+import base64
+import hashlib
+import math
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from batchwright import __version__, terminal
+
+TEMPLATES = Path(__file__).parent / "templates"
+_CODE = re.compile("`([^`\n]+)`")
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _environment().get_template(template).render(values).encode()
+
+
+def number(value: Any) -> str:
+    """With thousands marked, and about four significant digits where it is not whole."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "none"
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:,.4g}"
+
+
+def percent(share: float) -> str:
+    """Never rounds some to none, or most to all."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def words(key: str) -> str:
+    text = key.replace("_", " ")
+    return text[:1].upper() + text[1:]
+
+
+def data_uri(content: bytes, media_type: str = "image/png") -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _with_code(text: str) -> Markup:
+    """Sets in code type what one of our own messages has in backticks."""
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(terminal.printable(text)))))
+
+
+def _as_text(value: Any) -> Any:
+    return terminal.printable(value) if type(value) is str else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=number,
+        percent=percent,
+        words=words,
+        data_uri=data_uri,
+        with_code=_with_code,
+        counted=terminal.counted,
+        size=terminal.size,
+    )
+    script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals.update(
+        version=__version__,
+        style=Markup((TEMPLATES / "report.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        # A second defence: the browser runs no other script, and fetches nothing.
+        policy=f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; "
+        f"form-action 'none'; script-src 'sha256-{script_hash}'",
+    )
+    return environment

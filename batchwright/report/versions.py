@@ -1,0 +1,161 @@
+"""Versions of a workspace's data: the one on disk, and those that git and DVC keep."""
+
+import io
+import json
+import logging
+import os
+import subprocess
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from batchwright.errors import BatchwrightError, UsageError
+from batchwright.params import dataset_entries, parse_yaml
+from batchwright.store.outcome import Outcome
+from batchwright.workspace import STAGES, Workspace
+
+
+class Commit(NamedTuple):
+    sha: str
+    date: str
+    subject: str
+
+
+def find_commit(workspace: Workspace, revision: str) -> Commit:
+    sha = _git(
+        workspace, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}"
+    )
+    if commit := sha and _newest(workspace, sha):
+        return commit
+    if _newest(workspace, "HEAD"):
+        raise UsageError(
+            f"Git knows no revision {revision!r}. Give a commit, a branch or a tag; to choose a "
+            "dataset, use --dataset."
+        )
+    raise UsageError(
+        "Nothing is committed yet, so there is no version to compare with. After a run, commit "
+        "dvc.lock, dvc.yaml and params.yaml."
+    )
+
+
+def last_committed_build(workspace: Workspace) -> Commit | None:
+    return _newest(workspace, "HEAD", "--", "dvc.lock")
+
+
+class Version(ABC):
+    label: str
+
+    @property
+    @abstractmethod
+    def entries(self) -> dict[str, Any]:
+        """The datasets of params.yaml."""
+
+    @abstractmethod
+    def is_validated(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, name: str, path: str) -> bytes:
+        """A file among a dataset's artifacts."""
+
+    def table(self, name: str) -> Any:
+        import pyarrow.parquet as pq
+
+        from batchwright.store.table import to_frame
+
+        return to_frame(pq.read_table(io.BytesIO(self.read(name, "validate/samples.parquet"))))
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """By dotted path: those that the stages saw, and as written those that only scans read."""
+        built: dict[str, Any] = {}
+        for stage in (stage for stage in STAGES if stage not in ("manifest", "gate")):
+            view = json.loads(self.read(name, f"manifest/settings/{stage}.json"))
+            built |= _flat(view["settings"]) | _flat({"algorithm": view["revisions"]})
+        written = _flat(self.entries.get(name) or {})
+        groups = {path.rsplit(".", depth)[0] for path in built for depth in range(4)}
+        return {path: value for path, value in written.items() if path not in groups} | built
+
+
+class OnDisk(Version):
+    label = "the workspace"
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @cached_property
+    def entries(self) -> dict[str, Any]:
+        return dataset_entries(self._workspace)
+
+    def is_validated(self, name: str) -> bool:
+        return name in self.entries and Outcome.read(self._workspace, name).verdict is not None
+
+    def read(self, name: str, path: str) -> bytes:
+        return (self._workspace.built / name / path).read_bytes()
+
+
+class Committed(Version):
+    """Reads from DVC's cache, and with `use_remote` from its remote what the cache lacks."""
+
+    def __init__(self, workspace: Workspace, commit: Commit, *, use_remote: bool) -> None:
+        self._workspace, self._sha, self._use_remote = workspace, commit.sha, use_remote
+        self.label = commit.sha[:7]
+
+    @cached_property
+    def entries(self) -> dict[str, Any]:
+        return self._yaml("params.yaml").get("datasets") or {}
+
+    def is_validated(self, name: str) -> bool:
+        return name in self.entries and f"validate@{name}" in self._locked
+
+    def read(self, name: str, path: str) -> bytes:
+        from dvc.exceptions import DvcException
+
+        file = self._workspace.built.relative_to(self._workspace.root) / name / path
+        try:
+            return bytes(self._files.cat_file(file.as_posix()))
+        except (OSError, DvcException) as error:
+            raise BatchwrightError(
+                f"DVC's cache does not hold {name} as of {self.label}. If it was pushed, get it "
+                f"with `dvc fetch --all-commits manifest@{name} validate@{name}`."
+            ) from error
+
+    @cached_property
+    def _locked(self) -> dict[str, Any]:
+        return self._yaml("dvc.lock").get("stages") or {}
+
+    @cached_property
+    def _files(self) -> Any:
+        os.environ["DVC_NO_ANALYTICS"] = "1"
+        from dvc.api import DVCFileSystem
+        from dvc.logger import set_loggers_level
+
+        set_loggers_level(logging.CRITICAL)
+        config = None if self._use_remote else {"core": {"remote": ""}}
+        return DVCFileSystem(str(self._workspace.root), rev=self._sha, config=config)
+
+    def _yaml(self, file: str) -> dict[str, Any]:
+        text = _git(self._workspace, "show", f"{self._sha}:./{file}")
+        return parse_yaml(text, f"{file} of {self.label}") or {}
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _newest(workspace: Workspace, *arguments: str) -> Commit | None:
+    line = _git(workspace, "log", "-1", "--no-show-signature", "--format=%H %cs %s", *arguments)
+    return Commit(*f"{line} ".split(" ", 2)) if line else None
+
+
+def _git(workspace: Workspace, *arguments: str) -> str:
+    """What git prints, or nothing if it fails or is not installed."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=workspace.root, capture_output=True)
+    except FileNotFoundError:
+        return ""
+    return "" if done.returncode else done.stdout.decode("utf-8-sig", "replace").rstrip()
