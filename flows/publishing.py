@@ -8,6 +8,7 @@ from prefect.artifacts import create_link_artifact, create_markdown_artifact, cr
 
 from batchwright import terminal
 from batchwright.errors import BatchwrightError
+from batchwright.report.folder import page_name
 from batchwright.store.outcome import Outcome
 from batchwright.workspace import Workspace
 
@@ -24,10 +25,10 @@ def publish(
     if report_url and names:
         from batchwright.report.site import write_reports
 
-        write_reports(workspace, names, workspace.reports)
+        write_reports(workspace, names, workspace.reports, failures)
     for name in names:
         outcome, key = Outcome.read(workspace, name), re.sub("[^a-z0-9]", "-", name.lower())
-        link = f"{report_url.rstrip('/')}/{name}.html" if report_url else None
+        link = f"{report_url.rstrip('/')}/{page_name(name)}" if report_url else None
         summary = summary_markdown(outcome, failures.get(name), link)
         create_markdown_artifact(summary, f"{key}-summary", f"Summary of {as_text(name)}")
         if rejections := _rejections(workspace, outcome):
