@@ -1,0 +1,80 @@
+"""What the batches of every profile share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from batchwright.kinds.conversations.layout import Layout, unpack_tokens
+from batchwright.loading.tokens import IGNORED, pack_batch, pad_batch
+
+Items = Sequence[Mapping[str, Any]]
+Batch = dict[str, Any]
+
+
+class Rendered(NamedTuple):
+    kind: str
+    height: int
+    width: int
+    seconds: float
+    content: np.ndarray
+
+
+class Batcher(ABC):
+    extra_column = False
+
+    def __init__(self, layout: Layout, token_keys: Sequence[str] = ()) -> None:
+        self.layout, self._token_keys = layout, token_keys
+
+    @abstractmethod
+    def item(self, tokens: np.ndarray, visuals: Sequence[Rendered]) -> Any: ...
+
+    @abstractmethod
+    def normalize(self, pixel_values: torch.Tensor) -> torch.Tensor: ...
+
+    def collate(self, items: Items) -> Batch:
+        batch = pad_batch(items, self.layout.pad_id, self.extra_column)
+        return batch | self._per_token([[item] for item in items], batch) | self._visuals(items)
+
+    def collate_packed(self, rows: Sequence[Items], length: int) -> Batch:
+        batch = pack_batch(rows, length, self.layout.pad_id)
+        items = [item for row in rows for item in row]
+        return batch | self._per_token(rows, batch) | self._visuals(items)
+
+    def measure(self, batch: Batch) -> dict[str, Any]:
+        ids, mask = batch["input_ids"], batch["attention_mask"]
+        floats = [v for v in batch.values() if torch.is_tensor(v) and v.is_floating_point()]
+        return {
+            "tokens": int(mask.sum(1).max()),
+            "lowest_id": int(ids.min()),
+            "highest_id": int(ids.max()),
+            "pad_tokens": int((ids[mask] == self.layout.pad_id).sum()),
+            "non_finite": sum(int((~np.isfinite(values.numpy())).sum()) for values in floats),
+        }
+
+    @abstractmethod
+    def _visuals(self, items: Items) -> Batch: ...
+
+    def _text(self, tokens: np.ndarray) -> dict[str, Any]:
+        ids, trained = unpack_tokens(tokens)
+        return {
+            "input_ids": torch.from_numpy(ids),
+            "attention_mask": torch.from_numpy(np.ones(len(ids), np.bool_)),
+            "labels": torch.from_numpy(np.where(trained, ids, IGNORED)),
+        }
+
+    def _per_token(self, rows: Sequence[Items], batch: Batch) -> Batch:
+        joined = {key: torch.zeros_like(batch["input_ids"]) for key in self._token_keys}
+        for key, out in joined.items():
+            for row, items in zip(out, rows, strict=True):
+                if items:
+                    values = torch.cat([item[key] for item in items])
+                    row[: len(values)] = values
+        return joined
+
+
+def concatenated(items: Items, key: str) -> torch.Tensor | None:
+    present = [item[key] for item in items if item.get(key) is not None]
+    return torch.cat(present) if present else None

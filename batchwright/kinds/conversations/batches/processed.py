@@ -1,0 +1,58 @@
+"""Items and batches of whatever a Hugging Face processor gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchwright.errors import UsageError
+from batchwright.kinds.conversations.batches.base import Batch, Batcher, Items, Rendered
+from batchwright.kinds.conversations.layout import Layout
+
+NO_BYTES = (
+    'A processor normalises for itself, so it has no bytes to give. Leave out pixels="uint8".'
+)
+
+
+class ProcessedBatcher(Batcher):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout, layout.token_keys)
+
+    def item(self, tokens: np.ndarray, visuals: Sequence[Rendered]) -> Any:
+        item = self._text(tokens) | dict.fromkeys(self.layout.visual_keys)
+        for key, row in zip(self.layout.token_keys, tokens[1:], strict=True):
+            item[key] = torch.from_numpy(row.astype(np.int64))
+        for visual in visuals:
+            from safetensors.torch import load
+
+            item.update(load(visual.content.tobytes()))
+        return item
+
+    def normalize(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        raise UsageError(NO_BYTES)
+
+    def collate_packed(self, rows: Sequence[Items], length: int) -> Batch:
+        if own := [*self.layout.token_keys, *(k for k in self.layout.visual_keys if "grid" in k)]:
+            raise UsageError(
+                f"This processor gives {own[0]}, from which its model derives positions or masks "
+                'of its own. Use batching="grouped", or for Qwen2-VL the profile qwen2-vl.'
+            )
+        return super().collate_packed(rows, length)
+
+    def _visuals(self, items: Items) -> Batch:
+        return {
+            key: _joined([item[key] for item in items if item[key] is not None])
+            for key in self.layout.visual_keys
+        }
+
+
+def _joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor | None:
+    """Along the first axis, with zeros after the data on the others, as processors pad."""
+    if not tensors:
+        return None
+    sides = np.max([tensor.shape[1:] for tensor in tensors], axis=0).astype(int).tolist()
+    out = tensors[0].new_zeros(sum(map(len, tensors)), *sides)
+    for tensor, place in zip(tensors, out.split([len(t) for t in tensors]), strict=True):
+        place[tuple(map(slice, tensor.shape))] = tensor
+    return out

@@ -1,0 +1,133 @@
+"""What can be wrong with a record, and the constraints that find it in the measurements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from batchwright.findings import Code, Constraint
+from batchwright.kinds.conversations.layout import MODALITIES, Layout
+from batchwright.kinds.conversations.profiles.sizing import BUDGETS, OWN_BUDGET
+
+if TYPE_CHECKING:
+    from batchwright.kinds.conversations.settings import ConversationSettings, Profile
+
+_FINAL = {
+    "bad_record": "Not valid JSON or CSV, a missing or mistyped field, or no turns.",
+    "unknown_role": "A turn's role is not system, user or assistant, under any known name.",
+    "unsupported_audio": "The record has audio.",
+    "unsupported_tools": "The record has tools, tool calls or their results.",
+    "unsupported_content": "Something else that the profile cannot express, such as preferences.",
+    "remote_media": "A medium is a URL. Nothing is fetched.",
+    "outside_media_root": "A path leads out of `media_root`, and `allow_outside_root` is off.",
+    "unreadable_media": "A file is missing, truncated or in no known format.",
+    "limit_exceeded": "The record or a medium is beyond one of `limits`.",
+    "zero_size": "An image is so thin that a side would be resized to 0.",
+    "extreme_aspect": "An image's sides differ by more than Qwen's 200 to 1.",
+    "bad_box": "`objects` does not match the text, or a box lies outside its image.",
+    "processor_refused": "The model's processor or chat template cannot take the record.",
+    "mixed_placeholders": "Under Ovis, `<image>` and `<video>` are active in different turns.",
+    "placeholder_mismatch": "There is not exactly one placeholder for each image and video.",
+    "pad_token_in_text": "The pad token is among the tokens that are kept.",
+    "token_out_of_range": "A token id is outside the vocabulary.",
+    "too_long": "It is over the maximum length, and a processor's images cannot be cut.",
+    "patch_mismatch": "The rows of pixels do not match the visual tokens.",
+    "non_finite_pixels": "A pixel is NaN or infinite, as stored or once normalised.",
+}
+CODES = (
+    *(Code(name, "reject", meaning, final=True) for name, meaning in _FINAL.items()),
+    Code("no_trained_tokens", "reject", "No token of an answer is left to learn from."),
+    Code("truncated", "warn", "The end of the conversation is cut off."),
+    Code("visuals_truncated", "warn", "Truncation removes an image or a video."),
+    Code("over_budget", "warn", "Rounding leaves a visual above its pixel budget."),
+    Code("under_budget", "warn", "Rounding leaves a visual below its pixel budget."),
+    Code("exif_ignored", "warn", "A photograph's EXIF orientation is not applied."),
+    Code("alpha_discarded", "warn", "An image's transparency is dropped."),
+    Code("sixteen_bit_clipped", "warn", "Grey levels above 255 are clipped."),
+    Code("video_ignored", "warn", "Under Ovis, a video beside images is left out."),
+    Code("control_token", "warn", "A turn's text spells a control token."),
+    Code("box_coordinates", "warn", "The text holds a box, and its image is resized."),
+)
+_PLACEHOLDERS = (
+    "It has {images} image(s) and {videos} video(s), but its placeholders are: {placeholders}. "
+    "Give each image one <image> and each video one <video>."
+)
+_OUT_OF_RANGE = "It has ids from {lowest_id} to {highest_id}. Check `tokenizer`."
+_PAD = "It has the pad token {pad_tokens} time(s). Remove it from the text, or change pad_token."
+_NON_FINITE = "{non_finite} pixel value(s) are not finite. Mend the image, or profile.image_std."
+_ROWS = (
+    "It has {patch_rows} rows of pixels, but visual tokens for {rows_in_tokens}. Remove tokens "
+    "such as <|image_pad|> from the text."
+)
+
+
+def sample_constraints(settings: ConversationSettings, layout: Layout) -> Iterator[Constraint]:
+    profile = settings.profile
+    if profile.name == "ovis2.5" and not settings.fixes.video_beside_image:
+        message = "It has both kinds of placeholder ({placeholders}). Keep one, or use `qwen2-vl`."
+        yield Constraint("mixed_placeholders", "placeholder_kinds", message, max=1)
+    for kind in ("image", "video"):
+        column = f"{kind}_placeholders"
+        yield Constraint("placeholder_mismatch", column, _PLACEHOLDERS, equals=f"{kind}s")
+    yield from _on_ids(layout)
+    if profile.name != "processor":
+        yield Constraint("patch_mismatch", "patch_rows", _ROWS, equals="rows_in_tokens")
+    for modality in MODALITIES:
+        when, setting = ("modality", modality), "text" if modality == "text" else "multimodal"
+        message = f"It has {{tokens}} tokens. Raise profile.{setting}_max_length, now {{max}}."
+        limit = getattr(profile, f"{setting}_max_length")
+        yield Constraint("too_long", "tokens", message, max=limit, when=when)
+        if modality != "text":
+            yield Constraint("non_finite_pixels", "non_finite", _NON_FINITE, max=0, when=when)
+    yield from _on_truncation()
+    yield from _on_budgets(profile)
+
+
+def batch_constraints(layout: Layout, longest: int) -> Iterator[Constraint]:
+    yield from _on_ids(layout)
+    yield Constraint("too_long", "tokens", "A row has {tokens} tokens, not {max}.", max=longest)
+    yield Constraint("non_finite_pixels", "non_finite", _NON_FINITE, max=0)
+    if layout.profile != "processor":
+        yield Constraint("patch_mismatch", "patch_rows", _ROWS, equals="rows_in_tokens")
+        message = "It has {patch_rows} rows of pixels, but grids for {rows_in_grids}."
+        yield Constraint("patch_mismatch", "patch_rows", message, equals="rows_in_grids")
+
+
+def _on_ids(layout: Layout) -> Iterator[Constraint]:
+    lowest = min([0, *(marker for markers in layout.markers.values() for marker in markers)])
+    yield Constraint("pad_token_in_text", "pad_tokens", _PAD, max=0)
+    yield Constraint("token_out_of_range", "lowest_id", _OUT_OF_RANGE, min=lowest)
+    yield Constraint("token_out_of_range", "highest_id", _OUT_OF_RANGE, max=layout.vocab_size - 1)
+
+
+def _on_truncation() -> Iterator[Constraint]:
+    remedy = "Raise the profile's maximum length, or set fixes.shrink_to_fit."
+    message = "None of its {tokens} tokens is trained ({cut_tokens} more were cut off)."
+    yield Constraint(
+        "no_trained_tokens",
+        "trained_tokens",
+        f"{message} Give it an answer. If one was cut: {remedy}",
+        min=1,
+    )
+    message = "Cutting it to {tokens} tokens loses {lost_visuals} visual(s)."
+    yield Constraint("visuals_truncated", "lost_visuals", f"{message} {remedy}", max=0)
+    message = "Its last {cut_tokens} tokens are cut off, leaving {tokens}."
+    yield Constraint("truncated", "cut_tokens", f"{message} {remedy}", max=0)
+
+
+def _on_budgets(profile: Profile) -> Iterator[Constraint]:
+    remedy = "The model's own resizing does the same. Widen the budget to avoid it."
+    for name in BUDGETS:
+        least, most = (getattr(profile, f"{name}_{end}_pixels") for end in ("min", "max"))
+        when = ("budget", name)
+        message = f"A visual has {{pixels}} pixels, and {name}_max_pixels is {most}. {remedy}"
+        yield Constraint("over_budget", "pixels", message, max=most, when=when)
+        message = (
+            f"A visual has {{least_pixels}} pixels, and {name}_min_pixels is {least}. {remedy}"
+        )
+        yield Constraint("under_budget", "least_pixels", message, min=least, when=when)
+    for side in ("over", "under"):
+        message = f"A visual is {{pixels_{side}}} pixels {side} this record's budget. {remedy}"
+        yield Constraint(
+            f"{side}_budget", f"pixels_{side}", message, max=0, when=("budget", OWN_BUDGET)
+        )

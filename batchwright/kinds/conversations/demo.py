@@ -1,0 +1,125 @@
+"""Generates questions about coloured shapes, with a tokenizer of their own."""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+_COLOURS = {"red": "#d93025", "green": "#188038", "blue": "#1a73e8", "yellow": "#f9ab00"}
+_SHAPES = ("circle", "square", "triangle")
+_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight")
+_CONTROL_TOKENS = (
+    *("<|endoftext|>", "<|im_start|>", "<|im_end|>"),
+    *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
+)
+_FRAMES = 4
+
+
+def write_demo(folder: Path) -> dict[str, Any]:
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    rng = random.Random(0)
+    records = [record for number in range(36) for record in _about_a_shape(folder, number, rng)]
+    records += [_comparison(folder, number, rng) for number in range(8)]
+    records += [_motion(folder, number, rng) for number in range(6)]
+    for first, second in rng.sample([(a, b) for a in range(5) for b in range(5)], 12):
+        question = f"What is {_NUMBERS[first]} plus {_NUMBERS[second]}?"
+        records.append(
+            _record(f"sum-{first}-{second}", question, f"It is {_NUMBERS[first + second]}.")
+        )
+    write_tokenizer(
+        folder / "tokenizer.json", [t["value"] for r in records for t in r["conversations"]]
+    )
+    records += _faulty(folder, rng)
+    lines = "".join(f"{json.dumps(record)}\n" for record in records)
+    (folder / "conversations.jsonl").write_text(lines, encoding="utf-8")
+    budgets = {
+        f"{name}_{end}_pixels": pixels
+        for name, most in (("single_image", 16384), ("multiple_image", 9216), ("video", 9216))
+        for end, pixels in (("min", 1024), ("max", most))
+    }
+    return {
+        "source": "conversations.jsonl",
+        "tokenizer": "tokenizer.json",
+        "profile": {**budgets, "min_frames": _FRAMES, "max_frames": _FRAMES},
+    }
+
+
+def write_tokenizer(path: Path, texts: list[str]) -> None:
+    """Byte-level BPE whose merges spell the words of `texts`, from left to right."""
+    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    texts = [*texts, "system", "user", "assistant"]
+    words = sorted({word for text in texts for word, _ in splitter.pre_tokenize_str(text)})
+    merges = dict.fromkeys((word[:end], word[end]) for word in words for end in range(1, len(word)))
+    # A space binds first, or a word would merge without the space before it.
+    ordered = sorted(merges, key=lambda pair: not pair[0].startswith("\u0120"))
+    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, ordered)]
+    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, ordered))
+    tokenizer.pre_tokenizer, tokenizer.decoder = splitter, decoders.ByteLevel()
+    tokenizer.add_special_tokens(list(_CONTROL_TOKENS))
+    tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in ("<think>", "</think>")])
+    path.write_text(tokenizer.to_str(), encoding="utf-8")
+
+
+def _record(name: str, question: str, answer: str, **media: Any) -> dict[str, Any]:
+    turns = [{"from": "human", "value": question}, {"from": "gpt", "value": answer}]
+    return {"id": name, **media, "conversations": turns}
+
+
+def _draw(
+    folder: Path, name: str, colour: str, shape: str, rng: random.Random, x: int | None = None
+) -> str:
+    image = Image.new("RGB", (160, 120), (rng.randrange(225, 256),) * 3)
+    x, y, radius = x or rng.randrange(40, 120), rng.randrange(50, 70), rng.randrange(24, 36)
+    if shape == "circle":
+        ImageDraw.Draw(image).circle((x, y), radius, _COLOURS[colour])
+    else:
+        sides = 4 if shape == "square" else 3
+        ImageDraw.Draw(image).regular_polygon((x, y, radius), sides, fill=_COLOURS[colour])
+    image.save(folder / "images" / f"{name}.png")
+    return f"images/{name}.png"
+
+
+def _about_a_shape(folder: Path, number: int, rng: random.Random) -> list[dict[str, Any]]:
+    """Two records with one image, which must therefore share a split."""
+    colour, shape = rng.choice(list(_COLOURS)), rng.choice(_SHAPES)
+    image = _draw(folder, f"shape-{number}", colour, shape, rng)
+    return [
+        _record(f"colour-{number}", "<image>\nWhat colour is it?", f"It is {colour}.", image=image),
+        _record(f"shape-{number}", "<image>\nWhat shape is it?", f"It is a {shape}.", image=image),
+    ]
+
+
+def _comparison(folder: Path, number: int, rng: random.Random) -> dict[str, Any]:
+    shapes = rng.choices(_SHAPES, k=2)
+    images = [_draw(folder, f"pair-{number}-{n}", "blue", s, rng) for n, s in enumerate(shapes)]
+    answer = "Yes." if shapes[0] == shapes[1] else f"No, a {shapes[0]} and a {shapes[1]}."
+    return _record(f"pair-{number}", "<image><image>\nAre they alike?", answer, image=images)
+
+
+def _motion(folder: Path, number: int, rng: random.Random) -> dict[str, Any]:
+    way = rng.choice(("left", "right"))
+    places = list(range(35, 35 + 30 * _FRAMES, 30))[:: 1 if way == "right" else -1]
+    frames = [_draw(folder, f"clip-{number}-{x}", "red", "circle", rng, x) for x in places]
+    question = "<video>\nWhich way does it move?"
+    return _record(f"clip-{number}", question, f"To the {way}.", video_frames=frames)
+
+
+def _faulty(folder: Path, rng: random.Random) -> list[dict[str, Any]]:
+    cut, whole, turned = (
+        _draw(folder, n, "green", "triangle", rng) for n in ("cut", "one", "turned")
+    )
+    (folder / cut).write_bytes((folder / cut).read_bytes()[:200])
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    with Image.open(folder / turned) as image:
+        image.rotate(180).save(folder / turned, exif=exif)
+    question, answer = "<image>\nWhat shape is it?", "It is a triangle."
+    return [
+        _record("truncated-file", question, answer, image=cut),
+        _record("missing-file", question, answer, image="images/lost.png"),
+        _record("one-placeholder-too-many", f"<image>{question}", answer, image=whole),
+        _record("upside-down", question, answer, image=turned),
+    ]

@@ -1,0 +1,71 @@
+"""Renders at load time, for `store: source`, from files that are as validation saw them."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import mmap
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from functools import lru_cache
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchwright.errors import BatchwrightError, is_machine_fault
+from batchwright.kinds.conversations.layout import Layout
+from batchwright.kinds.conversations.media.sources import Decoding, open_source
+from batchwright.kinds.conversations.media.visuals import Opener, Renderer, Visual
+from batchwright.kinds.conversations.records import EMBEDDED
+from batchwright.store.file_index import signature
+from batchwright.store.hashing import sha256_file
+
+if TYPE_CHECKING:
+    from batchwright.store.built import Built
+
+
+class SourceRenderer:
+    def __init__(self, built: Built, layout: Layout, model_files: mmap.mmap) -> None:
+        self._name, self._root, settings = built.name, built.context().root, built.settings
+        values = settings["fixes"] | settings["limits"]
+        self._rules = Decoding(*(values[field.name] for field in fields(Decoding)))
+        self._render: Callable[[Visual, Opener], np.ndarray]
+        if layout.profile == "processor":
+            from batchwright.kinds.conversations.profiles.processor import ProcessorRenderer
+
+            self._render = ProcessorRenderer(self._rules, model_files[:], layout.visual_keys)
+        else:
+            shape = (layout.patch_size, layout.hidden_stride, settings["profile"]["resample"])
+            self._render = Renderer(self._rules, *shape, layout.profile == "ovis2.5")
+
+    def __call__(self, plan: list[Any]) -> np.ndarray:
+        visual = Visual._make(plan)
+        digests = dict(zip(visual.sources, visual.digests, strict=True))
+        return self._render(
+            visual, lambda source, limit: self._open(source, limit, digests[source])
+        )
+
+    def _open(self, source: str, limit: str, digest: str) -> IO[bytes]:
+        if source.startswith(EMBEDDED):
+            return open_source(source, self._root, self._rules, limit)
+        path, fault = self._root / source, "has changed since it was validated"
+        try:
+            if limit == "video_bytes":
+                if _video_digest(os.fspath(path), signature(os.fspath(path))) == digest:
+                    return path.open("rb")
+            elif hashlib.sha256(content := path.read_bytes()).hexdigest() == digest:
+                return io.BytesIO(content)
+        except OSError as error:
+            if is_machine_fault(error):
+                raise
+            fault = f"cannot be read ({error.strerror}), and `store: source` needs it"
+        raise BatchwrightError(
+            f"{path} {fault}. Restore it, or run `batchwright run {self._name}`."
+        )
+
+
+@lru_cache(1 << 14)
+def _video_digest(path: str, untouched: object) -> str:
+    """A video is hashed again only once it is touched, since little of it is decoded."""
+    return sha256_file(path)

@@ -1,0 +1,114 @@
+"""Joins the parts of this kind to the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from batchwright.findings import Constraint
+from batchwright.kinds.base import Detection, Kind
+from batchwright.kinds.conversations import codes, relating, storing
+from batchwright.kinds.conversations.layout import Layout
+from batchwright.kinds.conversations.profiles.model_files import model_content, model_setting
+from batchwright.kinds.conversations.settings import ConversationSettings
+from batchwright.samples import Index, Link, Measurement, Part, Sample
+
+if TYPE_CHECKING:
+    from batchwright.display import Table
+    from batchwright.kinds.conversations.storing import Step
+    from batchwright.store.built import Built
+    from batchwright.store.shards import Shards
+
+
+class Conversations(Kind[ConversationSettings]):
+    name = "conversations"
+    settings_model = ConversationSettings
+    codes = codes.CODES
+    uses: ClassVar[Mapping[str, Sequence[str]]] = {
+        "manifest": (
+            *("media_root", "allow_outside_root", "rename"),
+            *("limits.record_bytes", "limits.nesting"),
+        ),
+        "measure": (
+            *("tokenizer", "pad_token", "profile", "fixes"),
+            *("limits.image_bytes", "limits.video_bytes", "limits.pixels", "limits.frames"),
+        ),
+        "encode": ("store",),
+        "index": ("store", "dummy_image"),
+    }
+    path_settings = ("tokenizer", "media_root", "profile.model")
+    weight_methods = ("trained_tokens", "modality")
+    histograms = ("tokens", "trained_tokens", "pixels", "stored_pixels")
+
+    def detect(self, source: Path, given: Mapping[str, Any]) -> Detection | None:
+        from batchwright.kinds.conversations.detection import detect
+
+        return detect(source, given)
+
+    def root(self, context: Step) -> Path:
+        if context.settings.media_root is None:
+            return super().root(context)
+        return context.workspace.resolve(context.settings.media_root)
+
+    def gather(self, context: Step, borrow: Callable[[str, str], Path]) -> dict[str, bytes]:
+        settings = context.settings
+        return {model_setting(settings): model_content(settings, context.workspace.resolve)}
+
+    def scan(self, context: Step) -> Iterator[Sample]:
+        from batchwright.kinds.conversations.manifests.listing import Listing
+
+        storing.encoder_of(context)  # So that a wrong tokenizer shows before the long work.
+        listing = Listing(context.source, context.root, context.settings)
+        yield from listing.samples()
+        for warning in listing.warnings:
+            context.warn(warning)
+
+    def measure(self, sample: Sample, context: Step) -> Measurement:
+        return storing.measure(sample, context)
+
+    def constraints(self, context: Step) -> Sequence[Constraint]:
+        return list(codes.sample_constraints(context.settings, storing.encoder_of(context).layout))
+
+    def relate(self, sketches: Sequence[bytes], context: Step) -> Iterable[Link]:
+        return relating.links(sketches, context.warn)
+
+    def thumbnail(self, sample: Sample, context: Step) -> bytes | None:
+        from batchwright.kinds.conversations.showing import thumbnail
+
+        return thumbnail(sample, context.root, storing.encoder_of(context).rules)
+
+    def parts(self, context: Step) -> Iterable[Part]:
+        return storing.parts(context)
+
+    def index(self, context: Step, shards: Shards) -> Index:
+        return storing.index(context, shards)
+
+    def weights(self, method: str, arrays: Mapping[str, np.ndarray], context: Step) -> np.ndarray:
+        if method == "trained_tokens":
+            return arrays["trained_tokens"]
+        return 1 / np.bincount(arrays["modality"])[arrays["modality"]]
+
+    def batch_constraints(self, built: Built) -> Sequence[Constraint]:
+        longest = int(built.arrays["length"].max())
+        return list(codes.batch_constraints(Layout(**built.info["layout"]), longest))
+
+    def report_tables(self, built: Built) -> Sequence[Table]:
+        from batchwright.kinds.conversations.showing import report_tables
+
+        return report_tables(built)
+
+    def export(self, context: Step, split: str, folder: Path, dialect: str | None) -> None:
+        from batchwright.kinds.conversations.exporting import export
+
+        export(context, split, folder, dialect)
+
+    def write_demo(self, folder: Path) -> dict[str, Any]:
+        from batchwright.kinds.conversations.demo import write_demo
+
+        return write_demo(folder)
+
+
+KIND = Conversations()

@@ -1,0 +1,50 @@
+"""What an encoder tells the code that makes batches, as JSON values."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+MODALITIES = ("text", "single_image", "multiple_image", "video", "mixed")
+DUMMY_TOKENS = 3
+VISUAL_KINDS = ("image", "video", "processed")
+"""`processed` stands for all that a Hugging Face processor made of one record's images."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    profile: str
+    vocab_size: int
+    pad_id: int
+    markers: dict[str, list[int]] = field(default_factory=dict)
+    """For `image` and `video`: the ids that begin, fill and end one."""
+    patch_size: int = 1
+    hidden_stride: int = 1
+    temporal_patch_size: int = 1
+    image_mean: list[float] = field(default_factory=list)
+    image_std: list[float] = field(default_factory=list)
+    tokens_per_second: int = 1
+    token_keys: list[str] = field(default_factory=list)
+    """A processor's further outputs with one value a token."""
+    visual_keys: list[str] = field(default_factory=list)
+    """A processor's outputs that describe images."""
+
+    def grid(self, frames: int, height: int, width: int) -> tuple[int, int, int]:
+        steps = -(-frames // self.temporal_patch_size)
+        return steps, height // self.patch_size, width // self.patch_size
+
+    def levels(self) -> np.ndarray:
+        """What each byte becomes, by channel."""
+        scaled = (np.arange(256) * (1 / 255)).astype(np.float32)
+        mean, std = (np.array(v, np.float32)[:, None] for v in (self.image_mean, self.image_std))
+        with np.errstate(all="ignore"):
+            return (scaled - mean) / std
+
+
+def pack_tokens(ids: np.ndarray, trained: np.ndarray, *more: np.ndarray) -> np.ndarray:
+    """The stored form, in int32: a row of twice the id plus 1 if trained, then `more` rows."""
+    return np.array([2 * ids + trained, *more], "<i4")
+
+
+def unpack_tokens(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    row = stored[0].astype(np.int64)
+    return row >> 1, (row & 1).astype(np.bool_)

@@ -1,0 +1,1 @@
+"""From manifest files, in any container and dialect, to records and back."""

@@ -1,0 +1,310 @@
+"""Renames the keys and roles of every dialect to those of one `Record`."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import json
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from batchwright.errors import Rejected
+from batchwright.kinds.conversations.records import IMAGE_TAG, VIDEO_TAG, Record, excerpt
+
+_TURN_KEYS = ("conversations", "messages", "conversation", "instruction", "query")
+_MEDIA_KEYS = ("image", "images", "video_frames", "video", "videos")
+_UNSUPPORTED = {
+    **dict.fromkeys(("audio", "audios", "audio_url", "input_audio"), "unsupported_audio"),
+    **dict.fromkeys(
+        (
+            *("tools", "functions", "tool", "function", "observation", "function_call"),
+            *("tool_calls", "tool_call", "tool_response", "tool_use", "tool_result"),
+        ),
+        "unsupported_tools",
+    ),
+}
+_REFUSED_KEYS = frozenset(("audio", "audios", "tools", "functions"))
+_PREFERENCE_KEYS = frozenset(
+    ("chosen", "chosen_messages", "rejected_response", "rejected_messages")
+)
+_NESTED_KEYS = frozenset(
+    (*_TURN_KEYS[:3], *_MEDIA_KEYS, *_REFUSED_KEYS, "history", "objects", "chat_template_kwargs")
+)
+_ALPACA_KEYS = ("instruction", "input", "output", "query", "response", "history")
+_READ_KEYS = _NESTED_KEYS | {"id", "system", "min_pixels", "max_pixels", *_ALPACA_KEYS}
+_ROLES = {"user": "human", "assistant": "gpt", "developer": "system"}
+
+
+def _bad(fault: str, remedy: str = "Mend or remove the record.") -> Rejected:
+    return Rejected("bad_record", f"{fault}. {remedy}")
+
+
+def _unsupported(name: str, where: str) -> Rejected:
+    return Rejected(
+        _UNSUPPORTED.get(name, "unsupported_content"),
+        f"{where} {excerpt(name)}, which no profile can express. Rewrite it as text and images, or "
+        "remove the record.",
+    )
+
+
+def _is_given(value: Any) -> bool:
+    """Tables hold every column in every row, so most ways of writing nothing mean absent."""
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return value is not None and (isinstance(value, int) or bool(value))
+
+
+class Importer:
+    def __init__(self, keys: Mapping[str, str], roles: Mapping[str, str]) -> None:
+        self._keys = {theirs.strip().lower(): ours.lower() for theirs, ours in keys.items()}
+        self._roles = {theirs.strip().lower(): ours.lower() for theirs, ours in roles.items()}
+        self._key = lru_cache(4096)(self._known_key)
+
+    def holds_turns(self, key: str) -> bool:
+        return self._key(key) in _TURN_KEYS
+
+    def fields(self, row: Any) -> dict[str, Any]:
+        """The row's values under our spelling of its keys, with those in table cells unpacked."""
+        if not isinstance(row, dict):
+            raise _bad(f"It is {excerpt(row)}, not an object")
+        fields = {}
+        for theirs, value in row.items():
+            key = self._key(theirs)
+            if key in _NESTED_KEYS and isinstance(value, str):
+                value = _unpacked(value)
+            if _is_given(value) or (value == "" and key in _ALPACA_KEYS):
+                fields[key] = value
+        return fields
+
+    def columns(self, row: dict[str, Any]) -> dict[str, Any]:
+        """The user's own scalar values."""
+        return {
+            key.strip(): value if isinstance(value, str | int | float) else str(value)
+            for key, value in row.items()
+            if self._key(key) not in _READ_KEYS
+            and _is_given(value)
+            and not isinstance(value, list | dict | bytes)
+        }
+
+    def record(self, fields: dict[str, Any]) -> Record:
+        _refuse_what_cannot_be_expressed(fields)
+        inline: dict[str, list[Any]] = {"image": [], "video": []}
+        turns = [
+            self._turn(message, number, inline)
+            for number, message in enumerate(self._messages(fields), 1)
+        ]
+        if "system" in fields and not (turns and turns[0][0] == "system"):
+            turns.insert(0, ["system", _text(fields["system"], "`system`")])
+        record: Record = {"turns": turns}
+        if images := _chosen(_listed_images(fields), inline["image"]):
+            record["images"] = [_source(image) for image in images]
+        if videos := _chosen(_listed_videos(fields), inline["video"]):
+            record["videos"] = [
+                [_source(frame) for frame in video] if isinstance(video, list) else _source(video)
+                for video in videos
+            ]
+        _add_extras(record, fields)
+        return record
+
+    def dialect(self, fields: dict[str, Any]) -> str | None:
+        """A name from `writing.DIALECTS`, if the record is in any."""
+        key = next((key for key in _TURN_KEYS if key in fields), None)
+        if key in (None, "instruction", "query"):
+            return {"instruction": "alpaca", "query": "swift-query"}.get(key or "")
+        listed = fields[key] if isinstance(fields[key], list) else []
+        turns = [self._renamed(turn) for turn in listed if isinstance(turn, dict)]
+        if any("human" in turn for turn in turns):
+            return "swift-pairs"
+        if any("from" in turn for turn in turns):
+            return "sharegpt" if fields.keys() & {"images", "videos", "system"} else "ovis"
+        lists = [turn["content"] for turn in turns if isinstance(turn.get("content"), list)]
+        if parts := [part for parts in lists for part in parts if isinstance(part, dict)]:
+            return "llamafactory-v1" if any("value" in part for part in parts) else "openai"
+        return "messages" if any("role" in turn for turn in turns) else None
+
+    def _known_key(self, key: Any) -> str:
+        key = str(key).strip().lower()
+        return self._keys.get(key, key)
+
+    def _renamed(self, turn: dict[str, Any]) -> dict[str, Any]:
+        return {self._key(key): value for key, value in turn.items() if value is not None}
+
+    def _messages(self, fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        key = next((key for key in _TURN_KEYS if key in fields), None)
+        if key is None and fields.keys() >= {"input", "output"}:
+            key = "instruction"  # A table leaves an empty cell out.
+        if key is None:
+            raise _bad(
+                f"It has no turns, only the keys {excerpt(list(fields), 120)}",
+                "Give it conversations, messages, instruction or query, or map your key under "
+                "rename.keys.",
+            )
+        if key in ("instruction", "query"):
+            yield from _question_and_answer(fields, key)
+            return
+        if not isinstance(fields[key], list):
+            raise _bad(f"`{key}` is {excerpt(fields[key])}, not a list of turns")
+        for turn in fields[key]:
+            if not isinstance(turn, dict):
+                raise _bad(f"`{key}` holds {excerpt(turn)}, not a turn")
+            turn = self._renamed(turn)
+            if "human" in turn:
+                yield from _pair(turn["human"], turn.get("assistant"))
+            else:
+                yield turn
+
+    def _turn(
+        self, message: dict[str, Any], number: int, inline: dict[str, list[Any]]
+    ) -> list[str]:
+        given = message.get("from", message.get("role"))
+        if not isinstance(given, str):
+            raise _bad(f"Turn {number} has no role, only the keys {excerpt(list(message))}")
+        role = given.strip().lower()
+        role = self._roles.get(role, role)
+        role = _ROLES.get(role, role)
+        if role in _UNSUPPORTED:
+            raise _unsupported(role, f"Turn {number} has the role")
+        text = message.get("value", message.get("content"))
+        if len(message) == 2 and isinstance(text, str):
+            return [role, text]
+        for key in message:
+            if key in _UNSUPPORTED and _is_given(message[key]):
+                raise _unsupported(key, f"Turn {number} has")
+        if isinstance(text, list):
+            text = "".join(_part(part, number, inline) for part in text)
+        text = _text(text, f"The text of turn {number}")
+        if thought := message.get("reasoning_content"):
+            text = _thinking(_text(thought, f"The reasoning of turn {number}")) + text
+        return ["ignored_gpt" if role == "gpt" and not _is_trained(message, number) else role, text]
+
+
+def _unpacked(cell: str) -> Any:
+    """A list or an object from JSON text, or from the Python text that pandas writes."""
+    if not cell.lstrip().startswith(("[", "{")):
+        return cell
+    for parse in (json.loads, _python_literal):
+        try:
+            return parse(cell.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return cell
+
+
+def _python_literal(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # Of backslashes in paths.
+        return ast.literal_eval(text)
+
+
+def _refuse_what_cannot_be_expressed(fields: dict[str, Any]) -> None:
+    for key, value in fields.items():
+        is_disliked = key == "kto_tag" and str(value).lower() in ("false", "0")
+        is_preference = key in _PREFERENCE_KEYS and not isinstance(value, int | float)
+        if key in _REFUSED_KEYS or is_preference or is_disliked:
+            raise _unsupported(key, "It has")
+
+
+def _text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise _bad(f"{what} is {'missing' if value is None else excerpt(value)}, not a string")
+    return value
+
+
+def _pair(question: Any, answer: Any) -> list[dict[str, Any]]:
+    return [{"from": "human", "value": question}, {"from": "gpt", "value": answer}]
+
+
+def _question_and_answer(fields: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+    history = fields.get("history") or []
+    for pair in history if isinstance(history, list) else [history]:
+        if not isinstance(pair, list) or len(pair) != 2:
+            raise _bad(f"`history` holds {excerpt(pair)}, not a question and an answer")
+        yield from _pair(*pair)
+    halves = [_text(fields.get(half, ""), f"`{half}`") for half in (key, "input")]
+    yield from _pair("\n".join(filter(None, halves)), fields.get("output", fields.get("response")))
+
+
+def _thinking(thought: str) -> str:
+    return f"<think>\n{thought.strip()}\n</think>\n\n"
+
+
+def _is_trained(message: dict[str, Any], number: int) -> bool:
+    for key in ("loss", "loss_weight", "loss_scale", "weight"):
+        if (weight := message.get(key, 1)) not in (0, 1):
+            raise _unsupported(f"{key}: {weight}", f"Turn {number} has")
+        if not weight:
+            return False
+    return True
+
+
+def _part(part: Any, number: int, inline: dict[str, list[Any]]) -> str:
+    """The text that stands for one part of a turn. Its media go to `inline`."""
+    if isinstance(part, str):
+        return part
+    if not isinstance(part, dict):
+        raise _bad(f"Turn {number} holds {excerpt(part)}, not a part with a type")
+    keys = ("value", "text", "image_url", "image", "video_url", "video", "url", "path")
+    key = next((key for key in keys if _is_given(part.get(key))), None)
+    kind = str(part.get("type") or key).lower().removeprefix("input_").removeprefix("output_")
+    if kind in ("text", "reasoning"):
+        text = _text(part.get("text", part.get("value")) if key is None else part[key], "A part")
+        return text if kind == "text" else _thinking(text)
+    if (kind := kind.removesuffix("_url")) not in inline:
+        raise _unsupported(kind, f"Turn {number} has a part of the type")
+    if key:
+        inline[kind].append(part[key])
+    return IMAGE_TAG if kind == "image" else VIDEO_TAG
+
+
+def _listed_images(fields: dict[str, Any]) -> list[Any]:
+    lists = [_as_list(fields.get(key)) for key in ("image", "images")]
+    return _chosen(*lists)
+
+
+def _listed_videos(fields: dict[str, Any]) -> list[Any]:
+    if frames := fields.get("video_frames"):
+        if not isinstance(frames, list):
+            raise _bad(f"`video_frames` is {excerpt(frames)}, not a list of paths")
+        return [frames]
+    return _chosen(_as_list(fields.get("video")), _as_list(fields.get("videos")))
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, dict) and not any(value.values()):
+        return []  # A null struct, as some writers of Parquet spell it.
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _chosen(first: list[Any], second: list[Any]) -> list[Any]:
+    if first and second and first != second:
+        raise _bad("It lists different media in two places", "Keep one list.")
+    return first or second
+
+
+def _source(media: Any) -> str:
+    if isinstance(media, dict):
+        media = media.get("bytes") or media.get("url") or media.get("path")
+    if isinstance(media, bytes) and media:
+        return f"data:application/octet-stream;base64,{base64.b64encode(media).decode()}"
+    if not isinstance(media, str) or not media.strip():
+        raise _bad(f"Its media include {excerpt(media)}, which is neither a path nor bytes")
+    return media
+
+
+def _add_extras(record: Record, fields: dict[str, Any]) -> None:
+    if objects := fields.get("objects"):
+        if not isinstance(objects, dict):
+            raise _bad(f"`objects` is {excerpt(objects)}, not an object with `ref` and `bbox`")
+        keys = ("ref", "bbox", "bbox_type", "image_id")
+        if given := {key: objects[key] for key in keys if _is_given(objects.get(key))}:
+            record["objects"] = json.loads(json.dumps(given, default=str))
+    options = fields.get("chat_template_kwargs")
+    for key in ("min_pixels", "max_pixels"):
+        value = fields.get(key, options.get(key) if isinstance(options, dict) else None)
+        if value is not None:
+            digits = str(value).strip().removesuffix(".0")
+            if not digits.isdecimal() or len(digits) > 12 or not int(digits):
+                raise _bad(f"`{key}` is {excerpt(value)}, not a whole number above 0")
+            record[key] = int(digits)

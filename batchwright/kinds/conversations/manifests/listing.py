@@ -1,0 +1,208 @@
+"""Lists the records of a manifest, or of a folder of parts, as samples."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from batchwright.errors import Rejected, SourceError, UsageError
+from batchwright.findings import Finding
+from batchwright.kinds.conversations.manifests.containers import SUFFIXES, first_rows, read_rows
+from batchwright.kinds.conversations.manifests.dialects import Importer
+from batchwright.kinds.conversations.manifests.json_text import Row
+from batchwright.kinds.conversations.manifests.paths import MediaRoot
+from batchwright.kinds.conversations.media.geometry import listed_frames
+from batchwright.kinds.conversations.records import EMBEDDED, IMAGE_TAG, VIDEO_TAG, Record
+from batchwright.kinds.files import walk
+from batchwright.samples import Sample, split_named
+from batchwright.store.manifest import valid_unicode
+
+if TYPE_CHECKING:
+    from batchwright.kinds.conversations.settings import ConversationSettings
+
+_ROWS_SNIFFED = 20
+_NEVER_PARTS = re.compile(
+    r"(dataset_infos?|dataset_dict|state|.*config|tokenizer|vocab|.*_tokens(_map)?)\.json"
+    r"|.*weights\.\w+"
+)
+_BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{60,}={0,2}\s*")
+
+
+def media_root_of(
+    source: Path, settings: ConversationSettings, resolve: Callable[[str], Path]
+) -> Path:
+    if settings.media_root is not None:
+        return resolve(settings.media_root)
+    return source if source.is_dir() else source.parent
+
+
+class Listing:
+    """One reading of a source. `warnings` is complete once `samples` has ended."""
+
+    def __init__(self, source: Path, root: Path, settings: ConversationSettings) -> None:
+        self._source, self._settings = source, settings
+        self._is_folder = source.is_dir()
+        if not root.is_dir():
+            raise UsageError(f"media_root names {root}, which is not a folder. Correct it.")
+        own_folder = settings.source if self._is_folder else posixpath.dirname(settings.source)
+        shown = settings.media_root or own_folder or "."
+        self._root = MediaRoot(root, shown, settings.allow_outside_root)
+        self._importer = Importer(settings.rename.keys, settings.rename.roles)
+        self.warnings: list[str] = []
+        self._repeats: dict[str, int] = {}
+        self._media = self._missing = 0
+        self._first_missing = ""
+
+    def parts(self) -> dict[str, str | None]:
+        """The manifest files, with the dialect in which each begins."""
+        if not self._is_folder:
+            return {self._source.name: self._dialect(self._source.name)}
+        parts: dict[str, str | None] = {}
+        skipped = []
+        for name in walk(self._source):
+            base = posixpath.basename(name).lower()
+            if not base.endswith(SUFFIXES):
+                continue
+            try:
+                dialect = self._dialect(name)
+            except SourceError:
+                if not (base.endswith((".csv", ".tsv")) or _NEVER_PARTS.fullmatch(base)):
+                    raise
+                dialect = None
+            if dialect:
+                parts[name] = dialect
+            elif not _NEVER_PARTS.fullmatch(base):
+                skipped.append(name)
+        if skipped:
+            self.warnings.append(
+                f"{len(skipped):,} file(s), such as {skipped[0]}, begin with no conversation and "
+                "were not read. If they are manifests, map their keys under rename.keys."
+            )
+        return parts
+
+    def samples(self) -> Iterator[Sample]:
+        for name in self.parts():
+            prefix = f"{name}:" if self._is_folder else ""
+            split = _split_in(name) if self._is_folder else None
+            subfolder = "" if self._settings.media_root else posixpath.dirname(name)
+            for position, (place, row) in enumerate(self._rows(name)):
+                sample = Sample(f"{prefix}{position}", split=split, positional=True)
+                try:
+                    self._fill(sample, row, subfolder)
+                except Rejected as fault:
+                    sample.findings.append(Finding(fault.code, f"{name}, {place}: {fault.message}"))
+                self._keep_apart(sample)
+                yield sample
+        self._sum_up()
+
+    def missing_media(self) -> str | None:
+        """A warning, if most of the media listed so far are missing."""
+        if 2 * self._missing <= self._media:
+            return None
+        counts = f"{self._missing:,} of {self._media:,} media files are missing."
+        return f"{counts} {self._root.missing(self._first_missing)}"
+
+    def _rows(self, name: str) -> Generator[Row]:
+        path = self._source / name if self._is_folder else self._source
+        return read_rows(path, name, self._settings.limits, self._importer.holds_turns)
+
+    def _dialect(self, name: str) -> str | None:
+        rows = [row for row in first_rows(self._rows(name), _ROWS_SNIFFED) if isinstance(row, dict)]
+        found = [self._importer.dialect(self._importer.fields(row)) for row in rows]
+        # A record without media or parts looks like the plainer of two dialects.
+        return min(filter(None, found), key=("ovis", "messages").__contains__, default=None)
+
+    def _fill(self, sample: Sample, row: Any, subfolder: str) -> None:
+        if isinstance(row, Rejected):
+            raise row
+        fields = self._importer.fields(row)
+        if isinstance(name := fields.get("id"), float) and name.is_integer():
+            name = int(name)  # A table with a gap in its ids holds them as floats.
+        if name is not None and str(name).strip():
+            sample.id, sample.positional = valid_unicode(str(name).strip()), False
+        sample.columns = self._importer.columns(row)
+        sample.split = split_named(str(fields.get("split"))) or sample.split
+        record = self._importer.record(fields)
+        if "images" in record or "videos" in record:
+            self._choose_media(record, sample)
+            self._locate_media(record, sample, subfolder)
+        sample.spec = cast("dict[str, Any]", record)
+
+    def _choose_media(self, record: Record, sample: Sample) -> None:
+        """Ovis takes the images and leaves the video, which then need not exist."""
+        if self._settings.profile.name != "ovis2.5" or not record.keys() >= {"images", "videos"}:
+            return
+        text = "".join(text for _, text in record["turns"])
+        if self._settings.fixes.video_beside_image and VIDEO_TAG in text:
+            if IMAGE_TAG not in text:
+                del record["images"]
+            return
+        del record["videos"]
+        message = (
+            "It has images and a video, and Ovis ignores the video. Remove one, or give the text a "
+            "<video> and set fixes.video_beside_image."
+        )
+        sample.findings.append(Finding("video_ignored", message))
+
+    def _locate_media(self, record: Record, sample: Sample, subfolder: str) -> None:
+        found: dict[str, bool] = {}
+
+        def locate(source: str, is_opened: bool = True) -> str:
+            if source.startswith(EMBEDDED):
+                return source
+            if _BARE_BASE64.fullmatch(source):
+                return f"data:application/octet-stream;base64,{source}"
+            path, is_there = self._root.locate(source, subfolder)
+            if is_opened:
+                found[path] = is_there
+            return path
+
+        def locate_frames(frames: list[str]) -> list[str]:
+            if len(frames) > (limit := self._settings.limits.frames):
+                message = f"It lists {len(frames):,} frames, and limits.frames is {limit:,}."
+                raise Rejected("limit_exceeded", f"{message} Shorten the list, or raise that.")
+            chosen = set(listed_frames(len(frames), self._settings.profile))
+            return [locate(frame, place in chosen) for place, frame in enumerate(frames)]
+
+        if "images" in record:
+            record["images"] = [locate(image) for image in record["images"]]
+        if "videos" in record:
+            record["videos"] = [
+                locate(video) if isinstance(video, str) else locate_frames(video)
+                for video in record["videos"]
+            ]
+        sample.files = [path for path in found if "\0" not in path]
+        missing = [path for path, is_there in found.items() if not is_there]
+        self._media += len(found)
+        self._missing += len(missing)
+        if missing:
+            self._first_missing = self._first_missing or missing[0]
+            raise Rejected("unreadable_media", self._root.missing(missing[0]))
+
+    def _keep_apart(self, sample: Sample) -> None:
+        name = sample.id
+        while sample.id in self._repeats:
+            self._repeats[name] += 1
+            sample.id, sample.positional = f"{name}#{self._repeats[name]}", True
+        self._repeats[sample.id] = 1
+
+    def _sum_up(self) -> None:
+        if repeated := [name for name, count in self._repeats.items() if count > 1]:
+            self.warnings.append(
+                f"{len(repeated):,} id(s) are used more than once. The later records are named "
+                f"like {repeated[0]}#2."
+            )
+        if warning := self.missing_media():
+            self.warnings.append(warning)
+
+
+def _split_in(name: str) -> str | None:
+    """The split that the file's name gives, or else its nearest folder's."""
+    for component in reversed(name.split("/")):
+        named = set(filter(None, map(split_named, re.split(r"[^A-Za-z]+", component))))
+        if len(named) == 1:
+            return named.pop()
+    return None

@@ -1,0 +1,57 @@
+"""Opens media, from a file or from the manifest itself, under the dataset's limits."""
+
+import base64
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote_to_bytes
+
+from batchwright.errors import Rejected, decoding
+from batchwright.kinds.conversations.records import EMBEDDED, label_of
+
+REMEDY = "Replace the file, or remove the record."
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The settings that decide whether, and to which pixels, a file decodes."""
+
+    exif_orientation: bool
+    alpha: bool
+    sixteen_bit: bool
+    image_bytes: int
+    video_bytes: int
+    pixels: int
+    frames: int
+
+    def require(self, limit: str, amount: int, label: str) -> None:
+        if amount > (most := getattr(self, limit)):
+            raise Rejected(
+                "limit_exceeded",
+                f"{label} has {amount:,} {limit.rpartition('_')[2]} or more, and limits.{limit} is "
+                f"{most:,}. Make it smaller, or raise that.",
+            )
+
+
+def embedded_bytes(source: str) -> bytes:
+    header, _, payload = source.partition(",")
+    content = unquote_to_bytes(payload) if "%" in payload else payload.encode()
+    if header.lower().endswith(";base64"):
+        return base64.b64decode(content + b"==", altchars=b"-_")
+    return content
+
+
+def open_source(source: str, root: Path, rules: Decoding, limit: str) -> IO[bytes]:
+    """`limit` names the bound on its size."""
+    with decoding("unreadable_media", label_of(source), REMEDY):
+        is_embedded = source.startswith(EMBEDDED)
+        file = io.BytesIO(embedded_bytes(source)) if is_embedded else (root / source).open("rb")
+    try:
+        rules.require(limit, file.seek(0, os.SEEK_END), label_of(source))
+    except Rejected:
+        file.close()
+        raise
+    file.seek(0)
+    return file

@@ -1,0 +1,165 @@
+"""Looks at an image or a video once, to plan it, and later renders the plan."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from batchwright.kinds.conversations.media.geometry import Size
+from batchwright.kinds.conversations.media.sources import Decoding, open_source
+from batchwright.kinds.conversations.records import EMBEDDED, label_of
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+CONTENT_BYTES = 16
+Opener = Callable[[str, str], IO[bytes]]
+"""Takes a source and the name of the limit on its size."""
+
+
+class Seen(NamedTuple):
+    """What decoding a source showed."""
+
+    size: Size
+    content: bytes
+    """Equal for equal pictures, however they are saved."""
+    harms: Sequence[tuple[str, str]] = ()
+    non_finite: int = 0
+    frames: Sequence[int] = ()
+    seconds: float = 0
+
+
+class Visual(NamedTuple):
+    """One image or video of a record, as the model will see it."""
+
+    kind: str
+    sources: Sequence[str]
+    """An image, a video file, or the chosen frames of a list."""
+    digests: Sequence[str]
+    frames: Sequence[int]
+    """The chosen frames of a video file."""
+    height: int
+    width: int
+    seconds: float = 0
+    """From one chosen frame to the next."""
+
+    @property
+    def frame_count(self) -> int:
+        return len(self.frames or self.sources)
+
+
+def digest_of_source(source: str, digests: Mapping[str, str]) -> str:
+    """Empty for a file that has not been hashed."""
+    if source.startswith(EMBEDDED):
+        return hashlib.sha256(source.encode(errors="replace")).hexdigest()
+    return digests.get(source, "")
+
+
+def see_image(source: str, digest: str, root: Path, rules: Decoding) -> Seen:
+    if digest and not source.startswith(EMBEDDED):
+        return _see_known_image(source, digest, root, rules)
+    return _see_image(source, root, rules)
+
+
+@lru_cache(4096)
+def _see_known_image(source: str, digest: str, root: Path, rules: Decoding) -> Seen:
+    """Records that ask about one image usually follow one another."""
+    return _see_image(source, root, rules)
+
+
+def _see_image(source: str, root: Path, rules: Decoding) -> Seen:
+    from batchwright.kinds.conversations.media.images import decode_image
+
+    with open_source(source, root, rules, "image_bytes") as file:
+        image, harms, non_finite = decode_image(file, label_of(source), rules)
+    content = hashlib.sha256(repr(image.size).encode())
+    content.update(image.tobytes())
+    return Seen((image.height, image.width), content.digest()[:CONTENT_BYTES], harms, non_finite)
+
+
+def see_video(
+    source: str, digest: str, root: Path, rules: Decoding, chooser: Callable[[int], list[int]]
+) -> Seen:
+    from batchwright.kinds.conversations.media.video import open_video
+
+    with (
+        open_source(source, root, rules, "video_bytes") as file,
+        open_video(file, label_of(source), rules) as video,
+    ):
+        chosen = video.choose(chooser)
+        sizes = [(frame.height, frame.width) for frame in video.frames(chosen)]
+    content = bytes.fromhex(digest)[:CONTENT_BYTES]
+    return Seen(sizes[0], content, frames=chosen, seconds=video.count / video.rate / len(chosen))
+
+
+def pictures(visual: Visual, opener: Opener, rules: Decoding) -> Generator[Image.Image]:
+    """At their stored size. A frame that repeats is the same object again."""
+    from batchwright.kinds.conversations.media.images import decode_image
+
+    if visual.frames:
+        from batchwright.kinds.conversations.media.video import open_video
+
+        with (
+            opener(visual.sources[0], "video_bytes") as file,
+            open_video(file, label_of(visual.sources[0]), rules) as video,
+        ):
+            yield from video.frames(visual.frames)
+        return
+    previous = None
+    for source in visual.sources:
+        if source != previous:
+            with opener(source, "image_bytes") as file:
+                image, previous = decode_image(file, label_of(source), rules).image, source
+        yield image
+
+
+def opener_at(root: Path, rules: Decoding) -> Opener:
+    return lambda source, limit: open_source(source, root, rules, limit)
+
+
+@dataclass(frozen=True)
+class Renderer:
+    rules: Decoding
+    patch_size: int
+    hidden_stride: int
+    resample: str
+    width_first: bool
+    """Pillow may resize in either order, which changes values by 1. Ovis needs this one."""
+
+    def __call__(self, visual: Visual, opener: Opener) -> np.ndarray:
+        """Uint8 of the shape [frames, patches, 3, values], with each block's patches together."""
+        from PIL import Image
+
+        patch, stride = self.patch_size, self.hidden_stride
+        rows, columns = visual.height // (patch * stride), visual.width // (patch * stride)
+        # A patch's line moves as one element, which is several times faster than byte by byte.
+        line = np.dtype((np.void, patch))
+        out = np.empty((visual.frame_count, rows, columns, stride, stride, 3, patch), line)
+        resample, previous = Image.Resampling[self.resample.upper()], None
+        for number, picture in enumerate(pictures(visual, opener, self.rules)):
+            if picture is previous:
+                out[number] = out[number - 1]
+                continue
+            previous = picture
+            if self.width_first:
+                picture = picture.resize((visual.width, picture.height), resample)
+            for channel, plane in enumerate(
+                picture.resize((visual.width, visual.height), resample).split()
+            ):
+                lines = np.frombuffer(plane.tobytes(), line)
+                lines = lines.reshape(rows, stride, patch, columns, stride)
+                out[number, ..., channel, :] = lines.transpose(0, 3, 1, 4, 2)
+        return out.view(np.uint8).reshape(visual.frame_count, -1, 3, patch * patch)
+
+
+def unpatched(frame: np.ndarray, height: int, width: int, patch: int, stride: int) -> np.ndarray:
+    """One rendered frame as a picture of the shape [height, width, 3]."""
+    block = patch * stride
+    blocks = frame.reshape(height // block, width // block, stride, stride, 3, patch, patch)
+    return blocks.transpose(0, 2, 5, 1, 3, 6, 4).reshape(height, width, 3)

@@ -1,0 +1,274 @@
+"""The profiles that we compute ourselves. Both write ChatML and cut pictures into patches."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from batchwright.errors import Rejected, UsageError
+from batchwright.kinds.conversations.layout import Layout, pack_tokens
+from batchwright.kinds.conversations.media import geometry
+from batchwright.kinds.conversations.media.visuals import (
+    Renderer,
+    Visual,
+    digest_of_source,
+    see_video,
+)
+from batchwright.kinds.conversations.profiles import boxes
+from batchwright.kinds.conversations.profiles.base import Encoded, Encoder, placeholder_values
+from batchwright.kinds.conversations.profiles.sizing import Sizing
+from batchwright.kinds.conversations.records import IMAGE_TAG, SPEAKERS, VIDEO_TAG, Record
+from batchwright.store.hashing import digest_of
+
+if TYPE_CHECKING:
+    from batchwright.kinds.conversations.settings import ConversationSettings
+
+_START, _END = "<|im_start|>", "<|im_end|>"
+_SPLIT_AT = {
+    tags: re.compile(f"({'|'.join(tags)})")
+    for tags in ((IMAGE_TAG,), (VIDEO_TAG,), (IMAGE_TAG, VIDEO_TAG))
+}
+_SHRINK_STEP = 0.95
+
+
+class _Text(NamedTuple):
+    """A conversation's tokens, before its visuals go in."""
+
+    ids: list[int]
+    trained: list[bool]
+    slots: list[tuple[int, str]]
+    """Where each visual goes, and its placeholder."""
+
+
+class ChatMLEncoder(Encoder):
+    markup: boxes.Markup
+
+    def __init__(self, settings: ConversationSettings, content: bytes) -> None:
+        self._content, self._tokenizer = content, _load(content)
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        super().__init__(settings, [token.content for token in added if token.special])
+        profile, pad_token = self.profile, settings.pad_token or "<|endoftext|>"
+        self._ends = [self._id(_START), self._id(_END)]
+        if (pad_id := self._tokenizer.token_to_id(pad_token)) is None or pad_id in self._ends:
+            raise UsageError(
+                f"{pad_token} cannot pad: the tokenizer lacks it, or it is part of every turn. Set "
+                "pad_token to a token that no text uses."
+            )
+        self.layout = Layout(
+            profile.name,
+            max(self._tokenizer.get_vocab().values()) + 1,
+            pad_id,
+            self._markers(),
+            *(profile.patch_size, profile.hidden_stride, profile.temporal_patch_size),
+            *(profile.image_mean, profile.image_std, profile.tokens_per_second),
+        )
+        is_ovis = profile.name == "ovis2.5"
+        shape = (profile.patch_size, profile.hidden_stride, profile.resample, is_ovis)
+        self.render = Renderer(self.rules, *shape)
+        self.recipe = digest_of(shape, {k: v for k, v in asdict(self.rules).items() if v is True})
+        self._non_finite_levels = int((~np.isfinite(self.layout.levels())).sum())
+        self._header_lengths: dict[str, int] = {}
+
+    def stored_bytes(self, visual: Visual) -> int:
+        return visual.frame_count * visual.height * visual.width * 3
+
+    @abstractmethod
+    def _markers(self) -> dict[str, list[int]]: ...
+
+    @abstractmethod
+    def _turns(self, record: Record) -> Sequence[tuple[str, str, bool, tuple[str, ...]]]:
+        """Each turn's header, its text, whether it is trained, and its active placeholders."""
+
+    @abstractmethod
+    def _kept(self, ids: np.ndarray, spans: Sequence[tuple[int, int]], limit: int) -> int:
+        """How many tokens survive a cut at `limit`. `spans` are those of the visuals."""
+
+    def _encode(self, record: Record, encoded: Encoded) -> None:
+        stored = [self._see_images([image], "image", encoded) for image in record.get("images", ())]
+        stored += [self._see_video(video, encoded) for video in record.get("videos", ())]
+        sizing, limit = Sizing(self.profile, record, stored), self._max_length(encoded)
+        while True:
+            resized = sizing.visuals()
+            grounded = boxes.ground(record, stored, resized, self.profile.boxes, self.markup)
+            text = self._text(grounded, encoded)
+            fixed = len(text.ids) + 2 * len(resized)
+            room = limit - fixed if self.fixes.shrink_to_fit and limit and resized else 0
+            needed = sum(map(self._visual_tokens, resized))
+            if not 0 < room < needed or not sizing.shrink(min(room / needed, _SHRINK_STEP)):
+                break
+        encoded.findings += boxes.stale_coordinates(record, stored, resized, self.profile.boxes)
+        self._assemble(text, resized, limit, encoded)
+        if stored:
+            non_finite = sum(seen.non_finite for seen in encoded.seen.values())
+            encoded.values.update(sizing.values(resized))
+            encoded.values["non_finite"] = non_finite + self._non_finite_levels
+
+    def _see_video(self, video: str | list[str], encoded: Encoded) -> Visual:
+        chooser = partial(geometry.listed_frames, profile=self.profile)
+        if isinstance(video, list):
+            chosen = [video[index] for index in chooser(len(video))]
+            seconds = len(video) / self.profile.frame_list_rate / len(chosen)
+            return self._see_images(chosen, "video", encoded)._replace(seconds=seconds)
+        digest = digest_of_source(video, encoded.digests)
+        seen = encoded.seen[video] = see_video(video, digest, encoded.root, self.rules, chooser)
+        return Visual("video", [video], [digest], seen.frames, *seen.size, seen.seconds)
+
+    def _text(self, record: Record, encoded: Encoded) -> _Text:
+        text, tags_by_turn = _Text([], [], []), []
+        for header, value, is_trained, tags in self._turns(record):
+            start, parts = len(text.ids), _SPLIT_AT[tags].split(value)
+            tags_by_turn.append(parts[1::2])
+            for place in range(0, len(parts), 2):
+                is_last = place == len(parts) - 1
+                text.ids.extend(self._piece("" if place else header, parts[place], is_last))
+                if not is_last:
+                    text.slots.append((len(text.ids), parts[place + 1]))
+            length = len(text.ids) - start
+            masked = min(self._header_length(header), length - 1) if is_trained else length - 1
+            text.trained.extend([False] * masked + [True] * (length - 1 - masked) + [False])
+        # A profile may put a turn of its own first.
+        encoded.values.update(placeholder_values(tags_by_turn[-len(record["turns"]) :]))
+        return text
+
+    def _piece(self, header: str, value: str, is_last: bool) -> list[int]:
+        if not (self.fixes.control_tokens and self.control_token.search(value)):
+            return self._ids(header + value + (f"{_END}\n" if is_last else ""))
+        # The header's own control tokens, <think> among them, must stay what they are.
+        own_end = max((found.end() for found in self.control_token.finditer(header)), default=0)
+        literal = self._literal.encode(header[own_end:] + value, add_special_tokens=False).ids
+        return self._ids(header[:own_end]) + literal + self._ids(f"{_END}\n" if is_last else "")
+
+    def _assemble(
+        self, text: _Text, visuals: Sequence[Visual], limit: int | None, encoded: Encoded
+    ) -> None:
+        ids, trained = np.array(text.ids, np.int64), np.array(text.trained, np.bool_)
+        waiting = {
+            f"<{kind}>": [v for v in visuals if v.kind == kind] for kind in ("image", "video")
+        }
+        placed, spans, added = [], [], 0
+        for position, tag in text.slots:
+            if waiting[tag]:
+                placed.append(visual := waiting[tag].pop(0))
+                begin, fill, end = self.layout.markers[visual.kind]
+                block, start = [begin, *[fill] * self._visual_tokens(visual), end], position + added
+                ids = np.insert(ids, start, block)
+                trained = np.insert(trained, start, [False] * len(block))
+                spans.append((start, start + len(block)))
+                added += len(block)
+        uncut = len(ids)
+        if limit is not None and uncut > limit:
+            kept = self._kept(ids, spans, limit)
+            ids, trained = ids[:kept], trained[:kept]
+        encoded.visuals = placed[: sum(stop <= len(ids) for _, stop in spans)]
+        encoded.tokens = pack_tokens(ids, trained)
+        fills = {markers[1] for markers in self.layout.markers.values()}
+        visual_tokens = sum(int(np.count_nonzero(ids == fill)) for fill in fills)
+        encoded.values.update(
+            self._token_values(ids, trained, uncut),
+            lost_visuals=len(placed) - len(encoded.visuals),
+            patch_rows=sum(map(self._patch_rows, encoded.visuals)),
+            rows_in_tokens=visual_tokens * self.profile.hidden_stride**2,
+        )
+
+    def _patch_rows(self, visual: Visual) -> int:
+        steps, rows, columns = self.layout.grid(visual.frame_count, visual.height, visual.width)
+        return steps * rows * columns
+
+    def _visual_tokens(self, visual: Visual) -> int:
+        return self._patch_rows(visual) // self.profile.hidden_stride**2
+
+    def _header_length(self, header: str) -> int:
+        if header not in self._header_lengths:
+            self._header_lengths[header] = len(self._ids(header))
+        return self._header_lengths[header]
+
+    def _ids(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def _id(self, token: str) -> int:
+        if len(ids := self._ids(token)) != 1 or self._tokenizer.token_to_id(token) != ids[0]:
+            raise UsageError(
+                f"The tokenizer has no token {token}, which the profile {self.profile.name} needs. "
+                "Set `tokenizer` to the model's own, or choose another profile.name."
+            )
+        return ids[0]
+
+    @cached_property
+    def _literal(self) -> Tokenizer:
+        tokenizer = _load(self._content)
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+
+def _load(content: bytes) -> Tokenizer:
+    try:
+        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise UsageError(
+            f"`tokenizer` is not a Hugging Face tokenizer.json ({str(error)[:100]}). Correct it."
+        ) from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+class OvisEncoder(ChatMLEncoder):
+    markup = boxes.Markup("<ref>{}</ref>", "<box>{}</box>", "<point>{}</point>")
+
+    def _markers(self) -> dict[str, list[int]]:
+        return {"image": [-301, -300, -302], "video": [-303, -300, -304]}
+
+    def _encode(self, record: Record, encoded: Encoded) -> None:
+        if (count := len(record.get("videos", ()))) > 1:
+            message = f"It has {count} videos, and Ovis takes one. Split it, or use `qwen2-vl`."
+            raise Rejected("unsupported_content", message)
+        super()._encode(record, encoded)
+
+    def _turns(self, record: Record) -> Sequence[tuple[str, str, bool, tuple[str, ...]]]:
+        mixes = self.fixes.video_beside_image and record.keys() >= {"images", "videos"}
+        turns = []
+        for role, value in record["turns"]:
+            header = f"{_START}{SPEAKERS[role]}\n"
+            if role == "gpt" and not ("<think>" in value and "</think>" in value):
+                header += "<think>\n\n</think>\n\n"
+            tags = (VIDEO_TAG,) if VIDEO_TAG in value else (IMAGE_TAG,)
+            turns.append((header, value, role == "gpt", (IMAGE_TAG, VIDEO_TAG) if mixes else tags))
+        return turns
+
+    def _text(self, record: Record, encoded: Encoded) -> _Text:
+        text = super()._text(record, encoded)
+        if record["turns"][-1][0] == "gpt":
+            del text.ids[-1], text.trained[-1]
+        return text
+
+    def _kept(self, ids: np.ndarray, spans: Sequence[tuple[int, int]], limit: int) -> int:
+        if not any(start < limit < stop for start, stop in spans):
+            return limit
+        return int(np.flatnonzero(ids[:limit] >= 0)[-1]) + 1  # Adjoining visuals go too.
+
+
+class QwenEncoder(ChatMLEncoder):
+    markup = boxes.Markup(
+        "<|object_ref_start|>{}<|object_ref_end|>", *["<|box_start|>{}<|box_end|>"] * 2
+    )
+
+    def _markers(self) -> dict[str, list[int]]:
+        begin, end = self._id("<|vision_start|>"), self._id("<|vision_end|>")
+        return {kind: [begin, self._id(f"<|{kind}_pad|>"), end] for kind in ("image", "video")}
+
+    def _turns(self, record: Record) -> Sequence[tuple[str, str, bool, tuple[str, ...]]]:
+        turns = record["turns"]
+        if turns[0][0] != "system":
+            turns = [["system", "You are a helpful assistant."], *turns]
+        tags = (IMAGE_TAG, VIDEO_TAG)
+        return [(f"{_START}{SPEAKERS[who]}\n", text, who == "gpt", tags) for who, text in turns]
+
+    def _kept(self, ids: np.ndarray, spans: Sequence[tuple[int, int]], limit: int) -> int:
+        return next((start for start, stop in spans if start < limit < stop), limit)

@@ -1,0 +1,184 @@
+"""The settings of a conversations dataset."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from batchwright.settings import Limits, Section, Settings
+
+_QWEN = {
+    "patch_size": 14,
+    "temporal_patch_size": 2,
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+    "resample": "bicubic",
+    "single_image_min_pixels": 3136,
+    "single_image_max_pixels": 1003520,
+    "multiple_image_min_pixels": 3136,
+    "multiple_image_max_pixels": 1003520,
+    "video_min_pixels": 100352,
+    "video_max_pixels": 602112,
+}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "qwen2-vl": {**_QWEN, "boxes": "thousandths"},
+    "qwen2.5-vl": {**_QWEN, "boxes": "pixels"},
+    "processor": {"boxes": None},
+}
+_FOR_PROCESSORS = ("name", "model", "boxes", "multimodal_max_length", "text_max_length")
+_Channels = Annotated[list[float], Field(min_length=3, max_length=3)]
+
+
+class Profile(Section):
+    """The defaults are those of Ovis2.5. Another `name` brings its own."""
+
+    name: Literal["ovis2.5", "qwen2-vl", "qwen2.5-vl", "processor"] = Field(
+        "ovis2.5", description="The model family whose tensors to make. It sets the other defaults."
+    )
+    model: str | None = Field(None, description="For `processor`: a model's folder or hub name.")
+    patch_size: int = Field(16, ge=1, description="The side of a patch, in pixels.")
+    hidden_stride: int = Field(2, ge=1, description="Patches along each side of a visual token.")
+    temporal_patch_size: int = Field(1, ge=1, description="Frames in a patch. Ovis needs 1.")
+    image_mean: _Channels = Field([0.5] * 3, description="Subtracted: one number, or R, G and B.")
+    image_std: _Channels = Field([0.5] * 3, description="The divisor: one number, or R, G and B.")
+    resample: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] = Field(
+        "bilinear", description="Pillow's filter for resizing."
+    )
+    single_image_min_pixels: int = Field(200704, ge=0, description="The least for a lone image.")
+    single_image_max_pixels: int = Field(2408448, ge=1, description="The most for a lone image.")
+    multiple_image_min_pixels: int = Field(
+        200704, description="The least for each of several images. Negative: as for a lone one."
+    )
+    multiple_image_max_pixels: int = Field(
+        200704, description="The most for each of several images. Negative: share a lone one's."
+    )
+    video_min_pixels: int = Field(
+        200704, description="The least for each frame. Negative: as for a lone image."
+    )
+    video_max_pixels: int = Field(
+        200704, description="The most for each frame. Negative: share a lone image's."
+    )
+    min_frames: int = Field(8, ge=1, description="A shorter video repeats frames.")
+    max_frames: int = Field(8, ge=1, description="A longer video is sampled evenly.")
+    multimodal_max_length: int | None = Field(
+        4096, ge=1, description="Tokens kept of a record with media. Null keeps all."
+    )
+    text_max_length: int | None = Field(
+        4096, ge=1, description="Tokens kept of a record without media. Null keeps all."
+    )
+    boxes: Literal["fractions", "thousandths", "pixels"] | None = Field(
+        "fractions", description="How the coordinates of `objects` are written into the text."
+    )
+    frame_list_rate: float = Field(
+        2.0, gt=0, description="For `qwen2.5-vl`: frames a second in a list of frames."
+    )
+    tokens_per_second: int = Field(
+        2, ge=1, description="For packing `qwen2.5-vl` videos: as in the model's vision config."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_defaults(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = {"name": given}
+        if not isinstance(given, dict):
+            return given
+        return {**_DEFAULTS.get(str(given.get("name")), {}), **given}
+
+    @field_validator("image_mean", "image_std", mode="before")
+    @classmethod
+    def _for_every_channel(cls, value: Any) -> Any:
+        return [value] * 3 if isinstance(value, int | float) else value
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.name == "ovis2.5" and self.temporal_patch_size != 1:
+            raise ValueError("temporal_patch_size must be 1, or Ovis gets too few visual tokens")
+        if self.min_frames > self.max_frames:
+            raise ValueError("min_frames exceeds max_frames. Lower one, or raise the other")
+        if min(self.image_std) <= 0:
+            raise ValueError("image_std must be above 0")
+        if 0 in (self.multiple_image_max_pixels, self.video_max_pixels):
+            raise ValueError("a pixel budget of 0 leaves no picture. Raise it")
+        if (self.name == "processor") != (self.model is not None):
+            raise ValueError("set `name: processor` and `model` together, or neither")
+        if self.name == "processor":
+            self._suits_a_processor()
+        return self
+
+    def _suits_a_processor(self) -> None:
+        for name, field in type(self).model_fields.items():
+            if name not in _FOR_PROCESSORS and getattr(self, name) != field.default:
+                raise ValueError(f"the processor decides {name}. Set it in the processor's files")
+        if self.boxes == "pixels":
+            raise ValueError("a processor does not say how it resizes, so boxes cannot be `pixels`")
+
+
+class Fixes(Section):
+    """Each departs from the model's own training code, and removes a warning."""
+
+    exif_orientation: bool = Field(False, description="Turn photographs upright.")
+    alpha: bool = Field(False, description="Lay transparent images over white.")
+    sixteen_bit: bool = Field(
+        False, description="Scale 16-bit grey to 8 bits, instead of clipping."
+    )
+    video_beside_image: bool = Field(
+        False, description="Use a video that stands beside images, if the text has `<video>`."
+    )
+    control_tokens: bool = Field(False, description="Read control tokens in turns as plain text.")
+    shrink_to_fit: bool = Field(
+        False, description="Shrink visuals until the whole record fits the maximum length."
+    )
+
+
+class Rename(Section):
+    keys: dict[str, str] = Field({}, description="Your keys of records and turns, to known ones.")
+    roles: dict[str, str] = Field({}, description="Your roles, to known ones.")
+
+
+class ConversationLimits(Limits):
+    record_bytes: int = Field(
+        256_000_000, ge=1, description="The size of one record, with its embedded media."
+    )
+    nesting: int = Field(64, ge=4, le=500, description="Levels of lists and objects in a record.")
+    image_bytes: int = Field(1_000_000_000, ge=1, description="The size of an image file.")
+    video_bytes: int = Field(50_000_000_000, ge=1, description="The size of a video file.")
+    pixels: int = Field(250_000_000, ge=1, description="Pixels in an image or a frame, as stored.")
+    frames: int = Field(5_000_000, ge=1, description="Frames in a video or a list of frames.")
+
+
+class ConversationSettings(Settings):
+    tokenizer: str | None = Field(
+        None, description="A `tokenizer.json`, its folder, or a hub name with optional `@revision`."
+    )
+    pad_token: str | None = Field(
+        None, description="Pads batches. Default: `<|endoftext|>`, or the processor's own."
+    )
+    media_root: str | None = Field(
+        None, description="Where relative media paths start. Default: the manifest's folder."
+    )
+    allow_outside_root: bool = Field(
+        False, description="Accept media paths that lead out of `media_root`."
+    )
+    store: Literal["pixels", "source"] = Field(
+        "pixels", description="Keep resized pixels in shards, or decode the source at load time."
+    )
+    dummy_image: bool = Field(
+        False, description="Add a masked image to a batch that has no visual."
+    )
+    profile: Profile = Field(default_factory=Profile)
+    fixes: Fixes = Field(default_factory=Fixes)
+    rename: Rename = Field(default_factory=Rename)
+    limits: ConversationLimits = Field(default_factory=ConversationLimits)
+
+    @model_validator(mode="after")
+    def _suits_the_profile(self) -> Self:
+        unavailable = {
+            "tokenizer": self.tokenizer,
+            "dummy_image": self.dummy_image,
+            "fixes.control_tokens": self.fixes.control_tokens,
+            "fixes.shrink_to_fit": self.fixes.shrink_to_fit,
+        }
+        for name, value in unavailable.items():
+            if value and self.profile.name == "processor":
+                raise ValueError(f"{name} does not apply to the processor profile. Remove it")
+        return self

@@ -1,0 +1,158 @@
+"""From measurements to stored parts, and to the index that finds them again."""
+
+from __future__ import annotations
+
+import json
+from array import array
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from batchwright.kinds.conversations.layout import DUMMY_TOKENS, MODALITIES, VISUAL_KINDS
+from batchwright.kinds.conversations.media.visuals import Visual, digest_of_source, opener_at
+from batchwright.kinds.conversations.profiles import make_encoder
+from batchwright.kinds.conversations.profiles.model_files import model_setting
+from batchwright.kinds.conversations.records import EMBEDDED, Record, sources_of
+from batchwright.kinds.conversations.relating import sketch_of
+from batchwright.samples import Index, Measurement, Part, Sample
+from batchwright.store.file_index import signature
+from batchwright.store.hashing import digest_of
+
+if TYPE_CHECKING:
+    from batchwright.context import Context
+    from batchwright.kinds.conversations.profiles.base import Encoder
+    from batchwright.kinds.conversations.settings import ConversationSettings
+    from batchwright.store.shards import Shards
+
+    Step = Context[ConversationSettings]
+
+
+class _Identity(NamedTuple):
+    path: Path
+    signature: object
+    settings: str
+
+
+class _Encoders:
+    """A worker gets a new copy of the context with each chunk of samples, but loads only once."""
+
+    def __init__(self) -> None:
+        self._context: Step | None = None
+        self._identity: _Identity | None = None
+        self._encoder: Encoder
+
+    def __call__(self, context: Step) -> Encoder:
+        if context is not self._context:
+            settings = context.at("measure").settings
+            path = context.input(model_setting(settings))
+            identity = _Identity(path, signature(str(path)), repr(vars(settings)))
+            if identity != self._identity:
+                self._encoder, self._identity = make_encoder(settings, path.read_bytes()), identity
+            self._context = context
+        return self._encoder
+
+
+encoder_of = _Encoders()
+
+
+def measure(sample: Sample, context: Step) -> Measurement:
+    """Its data are plain tuples, which later stages read back for every record of the dataset."""
+    encoder, record = encoder_of(context), cast("Record", sample.spec)
+    digests = dict(zip(sample.files, sample.digests, strict=True))
+    encoded = encoder.encode(record, context.root, digests)
+    visuals = []
+    for visual in encoded.visuals:
+        key = digest_of(encoder.recipe, visual.digests, visual.frames, visual.height, visual.width)
+        # Embedded media stay in the manifest, where `_restored` finds them by their digests.
+        named = ["" if source.startswith(EMBEDDED) else source for source in visual.sources]
+        visuals.append((key, encoder.stored_bytes(visual), tuple(visual._replace(sources=named))))
+    tokens = encoded.tokens.tobytes()
+    data = (digest_of(tokens, len(encoded.tokens)), len(encoded.tokens), tokens, visuals)
+    sketch = sketch_of(record, {source: seen.content for source, seen in encoded.seen.items()})
+    return Measurement(encoded.values, encoded.findings, sketch, data)
+
+
+def _restored(fields: tuple[object, ...], sample: Sample) -> Visual:
+    visual = Visual._make(fields)
+    if all(visual.sources):
+        return visual
+    embedded = (s for s in sources_of(cast("Record", sample.spec)) if s.startswith(EMBEDDED))
+    by_digest = {digest_of_source(source, {}): source for source in embedded}
+    pairs = zip(visual.sources, visual.digests, strict=True)
+    return visual._replace(sources=[source or by_digest[digest] for source, digest in pairs])
+
+
+def _render(visual: Visual, context: Step) -> np.ndarray:
+    encoder = encoder_of(context)
+    return encoder.render(visual, opener_at(context.root, encoder.rules))
+
+
+def _plan_key(key: str, fields: tuple[object, ...]) -> str:
+    return digest_of("plan", key, fields)
+
+
+def parts(context: Step) -> Iterator[Part]:
+    worker_context = context.at("measure")
+    keeps_pixels = context.settings.store == "pixels"
+    for _, _, sample, measurement in context.accepted():
+        key, rows, tokens, visuals = measurement.data
+        yield Part(key, len(tokens), np.frombuffer(tokens, "<i4").reshape(rows, -1))
+        for key, nbytes, fields in visuals:
+            visual = _restored(fields, sample)
+            if keeps_pixels:
+                yield Part(key, nbytes, partial(_render, visual, worker_context), sample)
+            else:
+                plan = json.dumps(visual).encode()
+                yield Part(_plan_key(key, fields), len(plan), np.frombuffer(plan, np.uint8))
+
+
+def index(context: Step, shards: Shards) -> Index:
+    settings, layout = context.settings, encoder_of(context).layout
+    ids, items, shapes, seconds = [], array("q"), array("q"), array("d")
+    token_keys, visual_keys = bytearray(), bytearray()
+    stored_bytes: dict[str, int] = {}
+    for row, _, sample, measurement in context.accepted():
+        key, _, _, visuals = measurement.data
+        values = measurement.values
+        ids.append(sample.id)
+        token_keys += key.encode()
+        length = values["tokens"] + DUMMY_TOKENS * (settings.dummy_image and not visuals)
+        modality = MODALITIES.index(values["modality"])
+        items.extend((row, length, values["trained_tokens"], modality, len(seconds), len(visuals)))
+        for key, nbytes, fields in visuals:
+            visual = Visual._make(fields)
+            stored_bytes[key] = nbytes
+            visual_keys += (key if settings.store == "pixels" else _plan_key(key, fields)).encode()
+            shapes.extend((VISUAL_KINDS.index(visual.kind), visual.height, visual.width))
+            seconds.append(visual.seconds)
+    names = ("sample", "length", "trained_tokens", "modality", "first_visual", "visuals")
+    arrays = dict(zip(names, np.array(items).reshape(-1, len(names)).T, strict=True))
+    content = context.input(model_setting(settings)).read_bytes()
+    return Index(
+        ids,
+        arrays.pop("sample"),
+        {**arrays, "tokens_part": _numbers(token_keys, shards)},
+        tables={
+            "visual_part": _numbers(visual_keys, shards),
+            "visual_shape": np.array(shapes, np.int64).reshape(-1, 3),
+            "visual_seconds": np.array(seconds, np.float64),
+        },
+        info={
+            "layout": asdict(layout),
+            "vocabulary": digest_of(content, asdict(layout)),
+            "distinct_visuals": len(stored_bytes),
+            "pixel_bytes": sum(stored_bytes.values()),
+        },
+        metrics={
+            "tokens": int(arrays["length"].sum()),
+            "trained_tokens": int(arrays["trained_tokens"].sum()),
+        },
+    )
+
+
+def _numbers(keys: bytearray, shards: Shards) -> np.ndarray:
+    return shards.find(np.frombuffer(keys, "S32"))
