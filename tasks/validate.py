@@ -67,6 +67,7 @@ def _measure(context: Context[Any], ledger: Ledger) -> Collected:
         metadata = read_metadata(context.input("metadata.file").read_bytes(), id_column)
 
     collected = collect(context, excluded, ledger)
+    context.kind.compare(collected.table, context)
     ids = collected.table["id"]
     if unmatched := sorted(excluded - set(ids[ids.isin(excluded)])):
         context.warn(

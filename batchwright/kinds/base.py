@@ -89,6 +89,9 @@ class Kind(ABC, Generic[SettingsT]):
     def measure(self, sample: Sample, context: Context[SettingsT]) -> Measurement:
         """Decodes one sample fully, in a worker. Raises `Rejected` if nothing can be measured."""
 
+    def compare(self, table: pd.DataFrame, context: Context[SettingsT]) -> None:
+        """Adds to the measurements any columns that depend on the other samples, to be judged."""
+
     @abstractmethod
     def constraints(self, context: Context[SettingsT]) -> Sequence[Constraint]:
         """What Great Expectations checks. A sample's code is that of its first rejection."""
