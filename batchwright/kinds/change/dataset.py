@@ -1,0 +1,151 @@
+"""The torch Datasets of crops, and their collation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from batchwright.errors import UsageError, unknown
+from batchwright.kinds.change.examples.making import Crops, Examples, Transforms
+from batchwright.kinds.change.scene import IGNORE
+from batchwright.kinds.change.storing import StoredScenes
+from batchwright.kinds.change.tasks import BINARY, SEMANTIC, TASKS
+from batchwright.kinds.change.weights import METHODS, compute_dataset_example_weights
+from batchwright.loading import loader
+from batchwright.loading.dataset import BuiltDataset, Item, ItemDataset
+from batchwright.samples import checked_split
+
+if TYPE_CHECKING:
+    from batchwright.display import Block
+    from batchwright.store.built import Built
+
+_IMAGES = ("video", "anchor", "positive", "negative")
+_TARGETS = tuple(task for task in TASKS if task != "ss_triplet")
+STACK_KEYS = (*_IMAGES, "active_frames", *_TARGETS)
+
+
+def custom_collate_fn(
+    data: Sequence[Item], stack_keys: Collection[str] = STACK_KEYS
+) -> dict[str, Any]:
+    """For each key of the first example: `stack_keys` get a new first axis, the rest are lists."""
+    batch: dict[str, Any] = {key: [item[key] for item in data] for key in data[0]} if data else {}
+    for key in batch.keys() & set(stack_keys):
+        # In a worker, this stacks straight into shared memory.
+        batch[key] = default_collate([torch.as_tensor(value) for value in batch[key]])
+    return batch
+
+
+class ChangeDataset(ItemDataset):
+    """The crops of one split."""
+
+    kind = "change"
+    seed = 0
+    rows: np.ndarray
+
+    def _serve(self, crops: Crops, task_mode: str | None, transforms: Transforms) -> None:
+        self._crops = crops
+        self._examples = Examples(crops, self.rows, self.split == "train", task_mode, transforms)
+        self.random = self._examples.random
+        self.task_mode = self._examples.task
+        self.bands: list[str] = crops.info["bands"]
+        self.mean: list[float] | None = crops.info["mean"]
+        self.std: list[float] | None = crops.info["std"]
+
+    def __getitem__(self, index: int) -> Item:
+        index = range(len(self))[index]
+        return self.draw(index, (self.seed, 0, index))
+
+    def read(self, index: int, rng: np.random.Generator | None) -> Item:
+        if rng and self.split != "train":  # So that scores can be compared between epochs.
+            rng = np.random.default_rng((self.seed, 0, index))
+        example = self._examples.make(self.rows.item(index), rng)
+        return {
+            key: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+            for key, value in example.items()
+        }
+
+    def collate(self, items: Sequence[Item]) -> dict[str, Any]:
+        return custom_collate_fn(items)
+
+    def as_filler(self, item: Item) -> Item:
+        ignored = {key: torch.full_like(item[key], IGNORE) for key in _TARGETS if key in item}
+        if "ignore_mask" in item:
+            ignored["ignore_mask"] = torch.ones_like(item["ignore_mask"])
+        return {**item, **ignored, "crop_info": {**item["crop_info"], "filler": True}}
+
+    def pixel_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The changed and the unchanged pixels of each crop, before transforms and scaling."""
+        return self._crops.arrays["changed"][self.rows], self._crops.arrays["unchanged"][self.rows]
+
+
+class StoredDataset(ChangeDataset, BuiltDataset):
+    def __init__(
+        self,
+        built: Built,
+        split: str,
+        *,
+        task_mode: str | None = None,
+        transforms: Transforms = None,
+    ) -> None:
+        super().__init__(built, split, task_mode=task_mode, transforms=transforms)
+        scenes = StoredScenes(built.tables, built.shards)
+        crops = Crops(scenes, built.arrays, built.info, built.settings)
+        self._serve(crops, task_mode or built.settings["task_mode"], transforms)
+
+    def measure_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
+        images = [batch[key] for key in _IMAGES if key in batch]
+        labels = batch[self.task_mode] if self.task_mode in (*BINARY, *SEMANTIC) else torch.zeros(1)
+        return {
+            "channels": images[0].shape[-3],
+            "height": images[0].shape[-2],
+            "width": images[0].shape[-1],
+            "not_finite": sum(int((~image.isfinite()).sum()) for image in images),
+            "lowest_label": int(labels.min()),
+            "highest_label": int(labels.max()),
+        }
+
+    def preview(self, index: int) -> Sequence[Block]:
+        from batchwright.kinds.change.pictures import preview_blocks
+
+        counts = [
+            int(self.built.arrays[name][self.rows[index]]) for name in ("changed", "unchanged")
+        ]
+        return preview_blocks(self[index], self.task_mode, self.bands, counts)
+
+
+DATASET = StoredDataset
+
+
+def create_loader(
+    dataset: ChangeDataset,
+    split: str,
+    batch_size: int,
+    n_workers: int = 0,
+    collate_fn: Callable[[Any], Any] = custom_collate_fn,
+    example_sampler_method: str | None = None,
+    **options: Any,
+) -> loader.Loader:
+    """`train` draws by the method's weights, or shuffles without one. Other splits run in order.
+
+    `options` go to `batchwright.create_loader`.
+    """
+    if example_sampler_method not in (None, *METHODS):
+        raise unknown("weight method", example_sampler_method, METHODS)
+    if not isinstance(dataset, ChangeDataset):
+        raise UsageError("This create_loader takes a change-detection dataset. Use build_dataset.")
+    training, weights = checked_split(split) == "train", None
+    if training and example_sampler_method:
+        weights = compute_dataset_example_weights(dataset, example_sampler_method)
+    return loader.create_loader(
+        dataset,
+        batch_size,
+        n_workers,
+        collate_fn=None if collate_fn is custom_collate_fn else collate_fn,
+        weights=False if weights is None else weights,
+        shuffle=training,
+        **{"seed": dataset.seed, **options},
+    )

@@ -1,0 +1,207 @@
+"""A Dataset over a plain folder: the pipeline's steps in memory, with nothing stored."""
+
+import os
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchwright.errors import SourceError, UsageError, unknown
+from batchwright.kinds.change import layouts
+from batchwright.kinds.change.dataset import ChangeDataset
+from batchwright.kinds.change.examples.making import Crops, Transforms
+from batchwright.kinds.change.indexing import index_crops, placed
+from batchwright.kinds.change.judging import judge_scenes
+from batchwright.kinds.change.layouts.listing import Listing
+from batchwright.kinds.change.reading.source import Source, SourceScenes
+from batchwright.kinds.change.settings import IARPA_LAYOUTS, LAYOUTS, ChangeSettings, layout_named
+from batchwright.kinds.change.weights import sampler_weights
+from batchwright.params import checked_settings, dataset_entries
+from batchwright.samples import SPLITS, checked_split
+from batchwright.settings import set_at, value_at
+from batchwright.store.hashing import digest_of
+from batchwright.store.strings import Strings, pack_strings
+from batchwright.workspace import Workspace
+
+_NEED_THE_PIPELINE = (
+    *("metadata.file", "metadata.fields", "exclude.file", "exclude.where", "weights.column"),
+    *("split.group_by", "split.stratify", "validate.expectations", "validate.against"),
+)
+
+
+class FolderDataset(ChangeDataset):
+    """`rejected` lists the id, code and message of each scene that was set aside."""
+
+    def __init__(
+        self, crops: Crops, ids: Sequence[str], split: str, transforms: Transforms
+    ) -> None:
+        self.split = split
+        self.rows = np.flatnonzero(crops.arrays["split"] == SPLITS.index(split))
+        self.ids = Strings(*pack_strings(ids[row] for row in self.rows))
+        self.batch_size = crops.settings["loader"]["batch_size"]
+        self.rejected: list[dict[str, str]] = []
+        self._serve(crops, crops.settings["task_mode"], transforms)
+        usual = "ratio_pct" if crops.info["supervised"] else "uniform"
+        self._method = crops.settings["weights"]["method"] or usual
+        self.weighted = split == "train" and self._method != "uniform"
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:  # type: ignore[override]
+        if self.weighted:
+            return sampler_weights(*self.pixel_counts(), self._method)
+        return np.full(len(self), 1 / len(self)) if self.split == "train" else None
+
+
+def build_dataset(
+    dset_name: str,
+    split: str,
+    video_slice: Any = None,
+    task_mode: str | None = None,
+    transforms: Transforms = None,
+    seed_num: int = 0,
+    normalize_mode: str | None = None,
+    channels: str | Sequence[str] | None = None,
+    max_iterations: int | None = None,
+    overwrite_dset_dir: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> FolderDataset:
+    """Validates a folder, and serves one split's crops straight from its files.
+
+    Parameters
+    ----------
+    dset_name
+        A dataset of the workspace around the working directory, a layout, or "auto".
+    video_slice
+        A mapping or an object with `height`, `width`, `n_frames`, `scale` and `stride`.
+    transforms
+        A function, or a list of them, from (video, target, ignore_mask) to the same. One with a
+        parameter `rng` gets the draw's generator.
+    seed_num
+        Seeds every draw, and the split of `peo`. -1 takes a fresh seed for the draws.
+    overwrite_dset_dir
+        The folder or manifest, in place of the workspace's.
+    settings
+        The kind's other settings, nested or by dotted path: `mask={"changed": [1]}`, or
+        `**{"split.valid": 0}`. `split_valid=0` and the like stand for the latter.
+    """
+    split = checked_split(split)
+    if not isinstance(seed_num, int | np.integer) or seed_num < -1:
+        raise UsageError(f"seed_num is {seed_num!r}. Give a whole number from 0 up, or -1.")
+    entry = _entry(dset_name, overwrite_dset_dir)
+    named = {
+        "video_slice": _as_mapping(video_slice),
+        "task_mode": task_mode,
+        "normalize_mode": normalize_mode,
+        "channels": channels,
+        "max_iterations": max_iterations,
+    }
+    _override(entry, {key: value for key, value in named.items() if value is not None} | settings)
+    checked = _checked(entry)
+    notes: list[str] = []
+    listing = Listing(Path(checked.source), checked, notes.append)
+    if not listing.source.exists():
+        raise SourceError(f"{listing.source} does not exist. Correct overwrite_dset_dir.")
+    layout = layouts.find_layout(listing)
+    if split == "test" and layout in ("peo", *IARPA_LAYOUTS):
+        raise unknown(f"split of {layout}", split, SPLITS[:2])
+    # An unseeded split would differ between the calls for train and for valid, and so leak.
+    if layout == "peo" and "seed" not in checked.split.model_fields_set:
+        checked.split.seed = max(int(seed_num), 0)
+
+    dataset = _dataset(listing, layout, split, transforms)
+    dataset.seed = secrets.randbits(32) if seed_num == -1 else int(seed_num)
+    if not len(dataset):
+        notes.append(f"The {split} split is empty. Raise split.{split}, or add data.")
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return dataset
+
+
+def _dataset(
+    listing: Listing, layout: str | None, split: str, transforms: Transforms
+) -> FolderDataset:
+    settings = listing.settings
+    accepted, rejected = judge_scenes(list(layouts.scan(listing, layout)), listing)
+    sources = []
+    for _, own_split, sample, measurement in accepted:
+        scene = placed(measurement.data.scene, sample.id, own_split, settings)
+        sources.append(Source(scene, sample.spec, measurement.data.bands))
+    scenes = SourceScenes(sources, listing.root, settings)
+    splits = [one.split for one in accepted]
+    index = index_crops(scenes, splits, settings, listing.warn)
+    assert index.split is not None
+    values = settings.model_dump(mode="json", by_alias=True, exclude={"source"})
+    crops = Crops(scenes, {**index.arrays, "split": index.split}, index.info, values)
+    dataset = FolderDataset(crops, list(index.ids), split, transforms)
+    content = [(one.sample.id, one.measurement.data.keys) for one in accepted]
+    dataset.fingerprint, dataset.rejected = digest_of(content, splits, values, split), rejected
+    return dataset
+
+
+def _entry(name: str, folder: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """The settings that `name` stands for, with an absolute `source`."""
+    entries: dict[str, Any] = {}
+    workspace = None
+    with suppress(UsageError):
+        workspace = Workspace.find()
+    if workspace:
+        listed = dataset_entries(workspace).items()
+        entries = {k: v for k, v in listed if isinstance(v, dict) and v.get("kind") == "change"}
+    if name not in entries and not layout_named(name):
+        raise unknown("dataset or layout", name, [*entries, *LAYOUTS])
+    entry = entries.get(name) or {"kind": "change", "layout": name}
+    if folder is not None:
+        entry["source"] = str(Path(folder).expanduser().absolute())
+    elif workspace and isinstance(entry.get("source"), str):
+        entry["source"] = str(workspace.resolve(entry["source"]))
+    else:
+        raise UsageError(
+            f"No folder is known for {name}. Give overwrite_dset_dir, or add it to a workspace: "
+            f"`batchwright add {name} FOLDER`."
+        )
+    return entry
+
+
+def _as_mapping(video_slice: Any) -> Any:
+    if video_slice is None or isinstance(video_slice, Mapping):
+        return video_slice
+    if isinstance(video_slice, int):
+        return {"height": video_slice}
+    fields = ("height", "width", "n_frames", "scale", "stride")
+    found = {name: getattr(video_slice, name) for name in fields if hasattr(video_slice, name)}
+    return found or video_slice
+
+
+def _override(entry: dict[str, Any], given: Mapping[str, Any], prefix: str = "") -> None:
+    for key, value in given.items():
+        # `split` is taken by the argument, so its settings need another spelling.
+        path = prefix + (
+            key.replace("_", ".", 1) if key.startswith("split_") and not prefix else key
+        )
+        if isinstance(value, Mapping):
+            _override(entry, value, f"{path}.")
+        elif value is not None or prefix != "video_slice." or key != "scale":
+            set_at(entry, path, value)
+
+
+def _checked(entry: dict[str, Any]) -> ChangeSettings:
+    try:
+        settings = checked_settings("_", {"_": entry})
+    except UsageError as error:
+        raise UsageError(
+            str(error).replace("datasets._.", "").replace("datasets._: ", "")
+        ) from None
+    assert isinstance(settings, ChangeSettings)
+    values = settings.model_dump(by_alias=True)
+    needy = [path for path in _NEED_THE_PIPELINE if value_at(values, path)]
+    if needy or settings.weights.method == "group":
+        raise UsageError(
+            f"{needy[0] if needy else 'weights.method group'} needs the pipeline's sample table. "
+            "Build the dataset with `batchwright run`, and open it with `open_dataset`."
+        )
+    return settings

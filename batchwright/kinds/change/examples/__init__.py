@@ -1,0 +1,1 @@
+"""Turns a crop of a scene into what the model sees."""

@@ -1,0 +1,266 @@
+"""One example for each task mode: read, augment, transform, normalise, pad and scale."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchwright.errors import UsageError
+from batchwright.kinds.change.crops import Grid
+from batchwright.kinds.change.examples import geometry, pixels
+from batchwright.kinds.change.examples.choosing import (
+    Clip,
+    Elsewhere,
+    choose_frames,
+    consecutive,
+    shifted,
+)
+from batchwright.kinds.change.examples.targets import dense_target
+from batchwright.kinds.change.scene import IGNORE, Layer, Scenes, Window, read_missing
+from batchwright.kinds.change.tasks import BINARY, SELF_SUPERVISED, SEMANTIC, SPLICES, checked_task
+
+Transform = Callable[..., tuple[Any, Any, Any]]
+Transforms = Transform | Sequence[Transform] | None
+Example = dict[str, Any]
+
+
+class Crops(NamedTuple):
+    """The index of a dataset, and what it points into."""
+
+    scenes: Scenes
+    arrays: Mapping[str, np.ndarray]
+    info: Mapping[str, Any]
+    settings: Mapping[str, Any]
+
+
+class _Draw(NamedTuple):
+    clip: Clip
+    orientation: int
+    rng: Any
+    """A generator, or None if nothing about this dataset is random."""
+
+
+class Examples:
+    def __init__(
+        self,
+        crops: Crops,
+        rows: np.ndarray,
+        training: bool,
+        task: str | None,
+        transforms: Transforms,
+    ) -> None:
+        self._scenes, self._arrays, self._info, settings = crops
+        self.task, self.grid = checked_task(task, self._info), Grid.of(settings["video_slice"])
+        self._training, self._frames = training, self._info["frames"]
+        self._divisor, self._mode = settings["divisor"], settings["normalize_mode"]
+        self._augment = {name: on and training for name, on in settings["augment"].items()}
+        if self._augment["swap_dates"] and self.task not in BINARY:
+            raise UsageError(
+                f"augment.swap_dates would falsify {self.task or 'a prediction'}. Turn it off, "
+                f"or set task_mode to {' or '.join(BINARY)}."
+            )
+        if self.task in ("ss_triplet", *SPLICES):
+            self._elsewhere = Elsewhere(self._scenes, self._arrays, rows, self.grid)
+            # A moved window might overlap every other.
+            self._augment["shift"] &= not self._elsewhere.one_scene
+        listed = [transforms] if callable(transforms) else transforms or []
+        self._transforms = [(call, _takes_rng(call)) for call in listed]
+        self.random = bool(
+            self.task in SELF_SUPERVISED
+            or any(self._augment.values())
+            or self._transforms
+            or (training and self._info["longest"] > self._frames)
+        )
+
+    def make(self, row: int, rng: np.random.Generator | None) -> Example:
+        number = self._arrays["scene"].item(row)
+        scene, (height, width) = self._scenes[number], self.grid.size
+        window = scene.clipped(
+            self._arrays["y"].item(row), self._arrays["x"].item(row), height, width
+        )
+        orientation, drawing = 0, rng if self._training else None
+        if drawing:
+            if self._augment["shift"]:
+                window = shifted(scene, window, self.grid, drawing)
+            orientation = geometry.draw_orientation(self._augment, height == width, drawing)
+        ends = self._info["labelled"] or self.task is None
+        frames = choose_frames(len(scene.dates), self._frames, drawing, ends)
+        if drawing and self._augment["swap_dates"] and drawing.random() < 0.5:
+            frames.reverse()
+        make = getattr(self, _MAKERS.get(self.task, "_plain"))
+        return make(_Draw(Clip(number, window, frames), orientation, rng))
+
+    def _plain(self, draw: _Draw) -> Example:
+        return self._described(self._video(self._imagery([draw.clip], draw)[0]), [draw.clip], draw)
+
+    def _labelled(self, draw: _Draw) -> Example:
+        assert self.task
+        target = dense_target(self.task, self._scenes, draw.clip, self._info["classes"])
+        video, target = self._imagery([draw.clip], draw, target)
+        frames = {"sem_seg": self._frames}.get(self.task, self._frames - 1)
+        shape = self.grid.size if self.task.startswith("total") else (frames, *self.grid.size)
+        target = pixels.framed(target, shape, self.grid.output)
+        example = {**self._video(video), self.task: target, "ignore_mask": target == IGNORE}
+        return self._described(example, [draw.clip], draw)
+
+    def _next_frame(self, draw: _Draw) -> Example:
+        video = self._imagery([draw.clip], draw, hidden=1)[0]
+        example = self._video(video[:-1])
+        example["seq_frame_pred"] = self._framed(video[-1], len(video[-1]))
+        example["ignore_mask"] = self._padding(video[-1], len(video[-1]))
+        return self._described(example, [draw.clip], draw)
+
+    def _reconstruction(self, draw: _Draw) -> Example:
+        video = self._imagery([draw.clip], draw)[0]
+        example = self._video(video)
+        example["ss_mat_recon"] = example["video"].copy()
+        example["ignore_mask"] = self._padding(video, self._frames, video.shape[1])
+        return self._described(example, [draw.clip], draw)
+
+    def _arrow_of_time(self, draw: _Draw) -> Example:
+        if backwards := draw.rng.random() < 0.5:
+            draw.clip.frames.reverse()
+        return {**self._plain(draw), "ss_arrow_of_time": np.array(backwards, np.int64)}
+
+    def _triplet(self, draw: _Draw) -> Example:
+        (number, window, _), rng = draw.clip, draw.rng
+        dates = rng.choice(len(self._scenes[number].dates), 2, replace=False).tolist()
+        other, there = self._elsewhere.draw(number, window, rng)
+        date = int(rng.integers(len(self._scenes[other].dates)))
+        clips = [Clip(number, window, dates), Clip(other, there, [date])]
+        images = [image for clip in clips for image in self._imagery([clip], draw)[0]]
+        named = zip(("anchor", "positive", "negative"), images, strict=True)
+        return self._described(
+            {k: self._framed(image, len(image)) for k, image in named}, clips, draw
+        )
+
+    def _splice(self, draw: _Draw) -> Example:
+        assert self.task
+        (number, window, frames), rng = draw.clip, draw.rng
+        if self.task == "ss_splice_change" and rng.random() >= 0.5:
+            return {**self._plain(draw), self.task: np.array(0, np.int64)}
+        other, there = self._elsewhere.draw(number, window, rng)
+        own_count, other_count = len(self._scenes[number].dates), len(self._scenes[other].dates)
+        kept = int(rng.integers(max(1, len(frames) - other_count), len(frames)))
+        # One size for both, or the padding would give the splice away.
+        size = min(window.height, there.height), min(window.width, there.width)
+        clips = [
+            Clip(number, Window(*window[:2], *size), consecutive(own_count, kept, rng)),
+            Clip(
+                other, Window(*there[:2], *size), consecutive(other_count, len(frames) - kept, rng)
+            ),
+        ]
+        example = self._video(self._imagery(clips, draw)[0])
+        example[self.task] = np.array(1 if self.task == "ss_splice_change" else kept, np.int64)
+        return self._described(example, clips, draw)
+
+    def _imagery(
+        self, clips: Sequence[Clip], draw: _Draw, target: Any = None, hidden: int = 0
+    ) -> tuple[np.ndarray, Any]:
+        """Normalised, but not padded. The last `hidden` frames stay out of local statistics."""
+        places = [(clip.scene, frame, clip.window) for clip in clips for frame in clip.frames]
+        video = np.empty((len(places), len(self._info["bands"]), *clips[0].window[2:]), np.float32)
+        for out, (number, frame, window) in zip(video, places, strict=True):
+            raw = geometry.oriented(
+                self._scenes.read(number, Layer("pixels", frame), window), draw.orientation & 3
+            )
+            pixels.divide_into(out, raw, self._scenes[number], frame, self._divisor)
+        video = geometry.oriented(video, draw.orientation & 4)
+        target = target if target is None else geometry.oriented(target, draw.orientation)
+        if self._transforms:
+            video, target = self._transformed(video, target, draw.rng)
+        if self._mode in ("local", "local_trim"):
+            seen, missing = len(video) - hidden, self._missing(places, video, draw.orientation)
+            missing = missing if missing is None else missing[:seen]
+            statistics = pixels.local_statistics(video[:seen], missing, self._mode == "local_trim")
+            pixels.normalise(video, *statistics)
+        elif self._info["mean"]:
+            pixels.normalise(video, self._info["mean"], self._info["std"])
+        return video, target
+
+    def _missing(
+        self, places: Sequence[tuple[int, int, Window]], video: np.ndarray, orientation: int
+    ) -> np.ndarray | None:
+        found = [read_missing(self._scenes, *place) for place in places]
+        if (some := next((gaps for gaps in found if gaps is not None), None)) is None:
+            return None
+        if self._transforms:  # They may have moved the nodata, which they got as zeros.
+            return video == 0
+        missing = np.stack([np.zeros_like(some) if gaps is None else gaps for gaps in found])
+        return geometry.oriented(missing, orientation)
+
+    def _transformed(self, video: Any, target: Any, rng: Any) -> tuple[np.ndarray, Any]:
+        frames, has_target = len(video), target is not None
+        video = np.ascontiguousarray(video)
+        target = np.ascontiguousarray(target) if has_target else None
+        ignored = target == IGNORE if has_target else None
+        for call, takes_rng in self._transforms:
+            video, target, ignored = call(
+                video, target, ignored, **({"rng": rng} if takes_rng else {})
+            )
+        video = np.asarray(video).astype(np.float32, order="C")
+        fits = video.ndim == 4 and all(np.less_equal(video.shape[2:], self.grid.size))
+        if (
+            not fits
+            or len(video) != frames
+            or (has_target and np.shape(target)[-2:] != video.shape[2:])
+        ):
+            raise UsageError(
+                f"The transforms gave a video of shape {video.shape} and a target of shape "
+                f"{np.shape(target)}. Keep {frames} frames of channels x rows x columns, one "
+                f"geometry for both, and at most {self.grid.size[0]} x {self.grid.size[1]} pixels."
+            )
+        if has_target:
+            target = np.asarray(target).astype(np.int64)
+            if ignored is not None:
+                target[np.asarray(ignored, bool)] = IGNORE
+        return video, target if has_target else None
+
+    def _framed(self, array: np.ndarray, *leading: int) -> np.ndarray:
+        return pixels.framed(array, (*leading, *self.grid.size), self.grid.output)
+
+    def _padding(self, array: np.ndarray, *leading: int) -> np.ndarray:
+        return self._framed(np.zeros(array.shape, np.int8), *leading) == IGNORE
+
+    def _video(self, video: np.ndarray) -> Example:
+        active = np.zeros(self._frames, np.float32)
+        active[: len(video)] = 1
+        return {"video": self._framed(video, self._frames, video.shape[1]), "active_frames": active}
+
+    def _described(self, example: Example, clips: Sequence[Clip], draw: _Draw) -> Example:
+        number, window, _ = clips[0]
+        scene = self._scenes[number]
+        dates = [self._scenes[clip.scene].dates[frame] for clip in clips for frame in clip.frames]
+        placed = scene.transform and geometry.crop_transform(
+            scene.transform, window, draw.orientation, self.grid
+        )
+        example["datetimes"] = [date and datetime.fromisoformat(date) for date in dates]
+        example["region_name"] = scene.name
+        example["crop_info"] = {
+            "video_id": number if scene.video_id is None else scene.video_id,
+            "og_height": scene.height,
+            "og_width": scene.width,
+            "space_crop_slice": list(window),
+            "crop_size": self.grid.size,
+            "orientation": draw.orientation,
+            "crs": scene.crs,
+            "transform": placed,
+            "scene_transform": scene.transform and tuple(scene.transform),
+        }
+        return example
+
+
+_MAKERS: dict[str | None, str] = {
+    **dict.fromkeys((*BINARY, *SEMANTIC), "_labelled"),
+    **dict.fromkeys(SPLICES, "_splice"),
+    "seq_frame_pred": "_next_frame",
+    "ss_mat_recon": "_reconstruction",
+    "ss_arrow_of_time": "_arrow_of_time",
+    "ss_triplet": "_triplet",
+}
+
+
+def _takes_rng(transform: Transform) -> bool:
+    return "rng" in inspect.signature(transform).parameters

@@ -1,0 +1,149 @@
+"""Change detection, as the stages see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from batchwright.findings import Constraint
+from batchwright.kinds.base import Detection, Kind
+from batchwright.kinds.change import checks, layouts, weights
+from batchwright.kinds.change.crops import Grid
+from batchwright.kinds.change.indexing import index_crops, placed
+from batchwright.kinds.change.layouts.listing import Listing
+from batchwright.kinds.change.relating import relate
+from batchwright.kinds.change.scene import IGNORE
+from batchwright.kinds.change.settings import ChangeSettings
+from batchwright.kinds.change.storing import StoredScenes, part_tables, scene_tables
+from batchwright.kinds.change.tasks import checked_task
+from batchwright.samples import Index, Link, Measurement, Part, Sample
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from batchwright.context import Context
+    from batchwright.display import Table
+    from batchwright.store.built import Built
+    from batchwright.store.shards import Shards
+
+    ChangeContext = Context[ChangeSettings]
+
+
+class ChangeKind(Kind[ChangeSettings]):
+    name = "change"
+    settings_model = ChangeSettings
+    codes = checks.CODES
+    uses: ClassVar[Mapping[str, Sequence[str]]] = {
+        "manifest": ("layout", "folders", "sensors", "categories"),
+        "measure": (
+            *("mask", "channels", "nodata", "alpha", "divisor"),
+            *(
+                f"limits.{name}"
+                for name in ("pixels", "frames", "bands", "block_bytes", "json_bytes")
+            ),
+        ),
+        "validate": ("video_slice.height", "video_slice.width"),
+        "index": (
+            *("video_slice", "max_iterations", "task_mode", "normalize_mode", "mean", "std"),
+            *("split.valid", "split.test", "split.seed", "split.block_size"),
+        ),
+        "loader": ("augment",),
+    }
+    weight_methods = weights.METHODS
+    histograms = ("changed_share", "pixels", "frames")
+
+    def detect(self, source: Path, given: Mapping[str, Any]) -> Detection | None:
+        from batchwright.kinds.change.detection import detect
+
+        return detect(source, given)
+
+    def scan(self, context: ChangeContext) -> Iterator[Sample]:
+        listing = Listing(context.source, context.settings, context.warn)
+        return layouts.scan(listing, layouts.find_layout(listing))
+
+    def measure(self, sample: Sample, context: ChangeContext) -> Measurement:
+        from batchwright.kinds.change.measuring import measure_scene
+
+        return measure_scene(sample, context.root, context.settings)
+
+    def compare(self, table: pd.DataFrame, context: ChangeContext) -> None:
+        checks.compare(table, context.settings)
+
+    def constraints(self, context: ChangeContext) -> Sequence[Constraint]:
+        return checks.CONSTRAINTS
+
+    def relate(self, sketches: Sequence[bytes], context: ChangeContext) -> Iterable[Link]:
+        return relate(sketches, context.settings.split.footprints)
+
+    def review(self, table: pd.DataFrame, context: ChangeContext) -> None:
+        checks.review(table, context.settings, context.warn)
+
+    def thumbnail(self, sample: Sample, context: ChangeContext) -> bytes | None:
+        from batchwright.kinds.change.pictures import thumbnail
+
+        return thumbnail(sample, context.root, context.settings)
+
+    def parts(self, context: ChangeContext) -> Iterator[Part]:
+        from batchwright.kinds.change.reading.source import layer_parts
+
+        for accepted in context.accepted():
+            yield from layer_parts(
+                accepted.sample, accepted.measurement.data, context.root, context.settings
+            )
+
+    def index(self, context: ChangeContext, shards: Shards) -> Index:
+        rows, splits, scenes, keys = [], [], [], []
+        for row, split, sample, measurement in context.accepted():
+            rows.append(row)
+            splits.append(split)
+            scenes.append(placed(measurement.data.scene, sample.id, split, context.settings))
+            keys.append(measurement.data.keys)
+        tables = scene_tables(scenes) | part_tables(keys, shards)
+        index = index_crops(StoredScenes(tables, shards), splits, context.settings, context.warn)
+        return replace(index, sample=np.array(rows)[index.sample], tables=tables)
+
+    def default_weight_method(self, info: Mapping[str, Any]) -> str:
+        return "ratio_pct" if info["supervised"] else "uniform"
+
+    def weights(
+        self, method: str, arrays: Mapping[str, np.ndarray], context: ChangeContext
+    ) -> np.ndarray:
+        return weights.weigh(arrays["changed"], arrays["unchanged"], method, context.warn)
+
+    def batch_constraints(self, built: Built) -> Sequence[Constraint]:
+        height, width = Grid.of(built.settings["video_slice"]).output
+        classes, task = built.info["classes"], checked_task(built.settings["task_mode"], built.info)
+        highest = {"pw_sem_change": classes**2}.get(
+            task or "", classes - 1 if "sem" in (task or "") else 1
+        )
+        sizes = {"channels": len(built.info["bands"]), "height": height, "width": width}
+        return [
+            *(
+                Constraint("batch_shape", name, f"Its {name} is {{{name}}}, not {n}.", min=n, max=n)
+                for name, n in sizes.items()
+            ),
+            Constraint("not_finite", "not_finite", "{not_finite} pixels are not finite.", max=0),
+            Constraint(
+                "batch_labels", "lowest_label", "It has the label {lowest_label}.", min=IGNORE
+            ),
+            Constraint(
+                "batch_labels", "highest_label", "It has the label {highest_label}.", max=highest
+            ),
+        ]
+
+    def report_tables(self, built: Built) -> Sequence[Table]:
+        from batchwright.kinds.change.reporting import report_tables
+
+        return report_tables(built)
+
+    def write_demo(self, folder: Path) -> dict[str, Any]:
+        from batchwright.kinds.change.demo import write_demo
+
+        return write_demo(folder)
+
+
+KIND = ChangeKind()

@@ -1,0 +1,233 @@
+"""Finds and reads kwcoco manifests, and lists their videos."""
+
+import json
+import zipfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from batchwright.errors import SourceError, UsageError, unknown
+from batchwright.findings import Finding
+from batchwright.kinds.change.layouts.listing import Listing
+from batchwright.kinds.change.layouts.names import sidecars, split_in_words
+from batchwright.kinds.change.scene import IGNORE
+from batchwright.kinds.change.settings import IARPA_LAYOUTS, Categories
+from batchwright.kinds.files import is_litter
+from batchwright.samples import SPLITS, Sample
+
+_IARPA = {"train_data.kwcoco.json": "train", "vali_data.kwcoco.json": "valid"}
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_LARGEST_CLASS = 32767
+
+Manifest = dict[str, Any]
+
+
+def find(listing: Listing) -> str | None:
+    source = listing.source
+    if source.is_dir():
+        if all((source / name).is_file() for name in _IARPA) and listing.settings.sensors is None:
+            images = _read(source / next(iter(_IARPA)), listing)["images"]
+            if any(image.get("sensor_coarse") == "S2" for image in images):
+                return IARPA_LAYOUTS[0]
+        return "kwcoco" if _candidates(source) else None
+    if "kwcoco" in source.name:
+        return "kwcoco"
+    try:
+        looks_right = source.suffix.lower() in (".json", ".zip") and _read(source, listing)
+    except SourceError:
+        return None
+    return "kwcoco" if looks_right else None
+
+
+def scan(listing: Listing, layout: str) -> Iterator[Sample]:
+    paths = _manifests(listing, layout)
+    manifests = {name: _read(listing.root / name, listing) for name in paths}
+    try:
+        classes = _classes(manifests, listing.settings.categories)
+    except UsageError:
+        raise
+    except _MALFORMED as error:
+        raise SourceError(f"The kwcoco categories are malformed: {_reason(error)}.") from None
+    sensors = listing.settings.sensors
+    if sensors is None and layout in IARPA_LAYOUTS:
+        sensors = ["S2"]
+    names = Counter(_name(video) for m in manifests.values() for video in m["videos"])
+    for file, manifest in manifests.items():
+        images = _grouped(manifest["images"], "video_id", manifest["videos"], file, listing)
+        drawn = _grouped(manifest["annotations"], "image_id", manifest["images"], file, listing)
+        left_out = 0
+        for video in manifest["videos"]:
+            name, own = _name(video), images[video["id"]]
+            name = name if names[name] == 1 else f"{file}/{video['id']}/{name}"
+            kept = [i for i in own if not sensors or i.get("sensor_coarse") in sensors]
+            left_out += len(own) - len(kept)
+            yield _sample(listing, name, paths[file], video, kept, drawn or None, classes[file])
+        if left_out and sensors:
+            listing.warn(
+                f"{file}: {left_out:,} frame(s) are not from {' or '.join(sensors)}, and were left "
+                "out. `sensors` chooses them, and [] keeps all."
+            )
+
+
+def _sample(
+    listing: Listing,
+    name: str,
+    split: str | None,
+    video: Mapping[str, Any],
+    images: list[dict[str, Any]],
+    annotations: Mapping[Any, list[dict[str, Any]]] | None,
+    classes: Mapping[Any, int | None],
+) -> Sample:
+    from batchwright.kinds.change.layouts.videos import describe_video
+
+    try:
+        frames, spec = describe_video(video, images, annotations, classes)
+    except _MALFORMED as error:
+        message = f"Its entry in the manifest is malformed: {_reason(error)}. Correct it."
+        return Sample(name, split=split, findings=[Finding("manifest_invalid", message)])
+    sample = listing.sample(name, frames, split=split, **spec)
+    beside = (sidecar for file in sample.files for sidecar in sidecars(file)[:2])
+    sample.files = list(
+        dict.fromkeys(sample.files + [s for s in beside if _exists(listing.root / s)])
+    )
+    return sample
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # A name that the file system cannot hold.
+        return False
+
+
+def _reason(error: Exception) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+
+
+def _name(video: Mapping[str, Any]) -> str:
+    return str(video.get("name") or video["id"])
+
+
+def _candidates(folder: Path) -> list[str]:
+    """Of a manifest and its zip, only the first."""
+    names = sorted(path.name for path in folder.glob("*kwcoco*") if not is_litter(path.name))
+    names = [name for name in names if name.endswith((".json", ".zip"))]
+    twins = {
+        form
+        for name in names
+        for form in (f"{name}.zip", name.replace(".json", ".zip"))
+        if form != name
+    }
+    return [name for name in names if name not in twins]
+
+
+def _manifests(listing: Listing, layout: str) -> dict[str, str | None]:
+    """Each file's name, with its split."""
+    if not listing.source.is_dir():
+        return {listing.source.name: None}
+    if layout in IARPA_LAYOUTS:
+        return {name: split for name, split in _IARPA.items() if (listing.root / name).is_file()}
+    names = _candidates(listing.source)
+    splits = {name: split for name in names if (split := split_in_words(name))}
+    if (not splits and len(names) > 1) or len(set(splits.values())) < len(splits):
+        raise SourceError(
+            f"{listing.source} holds several kwcoco manifests ({', '.join(names)}). Make one of "
+            "them the source, or keep one for each of train, vali and test."
+        )
+    if splits and (unread := [name for name in names if name not in splits]):
+        listing.warn(f"{', '.join(unread)} names no split, and is not read.")
+    return dict(sorted(splits.items(), key=lambda e: SPLITS.index(e[1]))) or dict.fromkeys(names)
+
+
+def _read(path: Path, listing: Listing) -> Manifest:
+    try:
+        manifest = json.loads(_content(path, listing.settings.limits.json_bytes))
+    except (ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise SourceError(
+            f"{path.name} is not a readable kwcoco manifest: {error}. Write it again as JSON."
+        ) from None
+    for table in ("videos", "images", "annotations", "categories"):
+        rows = manifest.get(table) if isinstance(manifest, dict) else None
+        if rows is None and table in ("annotations", "categories"):
+            rows = manifest[table] = []
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise SourceError(
+                f"{path.name} needs `{table}`, a list of objects, to be kwcoco video data."
+            )
+        ids = [row.get("id") for row in rows if table != "annotations"]
+        if not all(isinstance(key, int | str) for key in ids) or len(set(ids)) < len(ids):
+            raise SourceError(
+                f"{path.name}: each of its {table} needs an `id` of its own. Add them."
+            )
+    return manifest
+
+
+def _content(path: Path, limit: int) -> bytes:
+    def check(size: int) -> None:
+        if size > limit:
+            raise SourceError(
+                f"{path.name} holds {size:,} bytes, and limits.json_bytes is {limit:,}. Raise that."
+            )
+
+    if not zipfile.is_zipfile(path):
+        check(path.stat().st_size)
+        return path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        members = [m for m in archive.infolist() if m.filename.lower().endswith(".json")]
+        members = [member for member in members if not is_litter(member.filename)]
+        if len(members) != 1:
+            raise SourceError(f"{path.name} has {len(members)} JSON members. Zip exactly one.")
+        check(members[0].file_size)
+        with archive.open(members[0]) as member:
+            return member.read(members[0].file_size)
+
+
+def _grouped(
+    rows: list[dict[str, Any]], key: str, owners: list[dict[str, Any]], file: str, listing: Listing
+) -> dict[Any, list[dict[str, Any]]]:
+    known, groups, loose = {owner["id"] for owner in owners}, defaultdict(list), []
+    for row in rows:
+        owned = isinstance(row.get(key), int | str) and row[key] in known
+        (groups[row[key]] if owned else loose).append(row)
+    if loose:
+        what = "image(s)" if key == "video_id" else "annotation(s)"
+        listing.warn(
+            f"{file}: {len(loose):,} {what} have no known {key}, and were left out, such as the "
+            f"one with id {loose[0].get('id')}."
+        )
+    return groups
+
+
+def _classes(
+    manifests: Mapping[str, Manifest], settings: Categories
+) -> dict[str, dict[Any, int | None]]:
+    """What each manifest's categories paint: their id, -1, or None for nothing."""
+    ignored = {name.casefold() for name in settings.ignored}
+    changed = None if settings.changed is None else {name.casefold() for name in settings.changed}
+    known = {c["name"].casefold(): c["name"] for m in manifests.values() for c in m["categories"]}
+    for name in settings.changed or ():
+        if name.casefold() not in known:
+            raise unknown("category in categories.changed", name, known.values())
+    classes: dict[str, dict[Any, int | None]] = {file: {} for file in manifests}
+    painters: dict[int, str] = {}
+    for file, manifest in manifests.items():
+        for category in manifest["categories"]:
+            name, number = category["name"].casefold(), category["id"]
+            paints = name in changed if changed is not None else name not in ignored
+            classes[file][number] = number if paints else IGNORE if name in ignored else None
+            if paints and number == 0 and name == "background":
+                classes[file][number] = None
+            elif paints and not (isinstance(number, int) and 0 < number <= _LARGEST_CLASS):
+                raise SourceError(
+                    f"{file}: the category {category['name']} has id {number}, and classes run "
+                    f"from 1 to {_LARGEST_CLASS}. Renumber it, or leave it out of "
+                    "categories.changed."
+                )
+            elif paints and painters.setdefault(number, name) != name:
+                raise SourceError(
+                    f"Category {number} is {painters[number]} in one manifest and {name} in "
+                    f"{file}. Give them the same categories."
+                )
+    return classes

@@ -1,0 +1,59 @@
+"""SpaceNet 7: monthly mosaics, with each month's building footprints."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from batchwright.findings import Finding
+from batchwright.kinds.change.layouts.listing import Listing
+from batchwright.kinds.change.layouts.names import iso_date, split_in_folders
+from batchwright.kinds.change.scene import IGNORE
+from batchwright.samples import Sample
+
+_FILE = re.compile(
+    r"(?P<aoi>.*/|)(?P<folder>images(?:_masked)?|labels(?:_match(?:_pix)?)?)/"
+    r"global_monthly_(?P<year>[12]\d{3})_(?P<month>0[1-9]|1[0-2])_mosaic_[^/]*?"
+    r"(?P<end>\.tif|_Buildings\.geojson|_UDM\.geojson)"
+)
+_IMAGES = ("images_masked.tif", "images.tif")
+_FOOTPRINTS = tuple(f"labels{form}_Buildings.geojson" for form in ("_match_pix", "_match", ""))
+_UNUSABLE = "labels_UDM.geojson"
+
+
+def find(listing: Listing) -> str | None:
+    return "spacenet7" if any(map(_FILE.fullmatch, listing.paths)) else None
+
+
+def scan(listing: Listing, layout: str) -> Iterator[Sample]:
+    areas: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    for found in filter(None, map(_FILE.fullmatch, listing.paths)):
+        month = f"{found['year']}-{found['month']}"
+        areas[found["aoi"]][month][found["folder"] + found["end"]] = found[0]
+    for aoi, months in areas.items():
+        labelled = any(form in files for files in months.values() for form in _FOOTPRINTS)
+        frames, footprints, findings = [], [], []
+        for month, files in sorted(months.items()):
+            image = next((files[form] for form in _IMAGES if form in files), None)
+            form = next((form for form in _FOOTPRINTS if form in files), None)
+            if not image or (labelled and not form):
+                lacking = "building footprints" if image else "image"
+                message = (
+                    f"{min(files.values())} has no {lacking} for {month}. Add that, or remove it."
+                )
+                findings.append(Finding("no_partner", message))
+                continue
+            frames.append({"date": iso_date(f"{month}-01"), "assets": [{"file": image}]})
+            # Each is a file, the value that it paints, and whether it is in pixel coordinates.
+            own: list[list[Any]] = [[files[form], 1, "_pix" in form]] if form else []
+            footprints.append(
+                own + [[files[name], IGNORE, False] for name in [_UNUSABLE] if name in files]
+            )
+        yield listing.sample(
+            aoi.rstrip("/") or ".",
+            frames,
+            [file[0] for month_files in footprints for file in month_files],
+            split=split_in_folders(aoi.rstrip("/").rpartition("/")[0]),
+            findings=findings,
+            labels={"footprints": footprints, "classes": 2} if labelled else {},
+        )

@@ -1,0 +1,229 @@
+"""Decodes one scene by windows, for its measurements and the keys of its parts."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rasterio import Affine
+
+from batchwright.kinds.change.reading.bands import choose_bands
+from batchwright.kinds.change.reading.imagery import asset_warp, band_dtype
+from batchwright.kinds.change.reading.labels import label_rasters
+from batchwright.kinds.change.reading.masks import Tally
+from batchwright.kinds.change.reading.rasters import Files, Raster, gdal, too_large
+from batchwright.kinds.change.reading.source import Reader, Source
+from batchwright.kinds.change.scene import Layer, Measured, Scene, Window, packed
+from batchwright.kinds.change.settings import ChangeSettings
+from batchwright.samples import Measurement, Sample
+from batchwright.store.hashing import digest_of
+
+_VALUES_NAMED = 6
+
+
+def measure_scene(sample: Sample, root: Path, settings: ChangeSettings) -> Measurement:
+    with gdal():
+        files = Files(root, settings.limits)
+        source, values = inspect(sample.spec, files, settings)
+        if values["size_difference"] or values["band_difference"]:
+            return Measurement({**values, "decoded": 0})
+        survey = _Survey(source.scene, Reader(source, files, settings), settings.divisor)
+        for window in source.scene.windows():
+            survey.add(window)
+    scene = source.scene
+    footprint = (
+        scene.crs and scene.transform and [scene.crs, scene.transform, scene.height, scene.width]
+    )
+    sketch = json.dumps({"frames": survey.telling_frames(), "footprint": footprint}).encode()
+    labels = sample.spec.get("labels") or {}
+    guessed = "mask" in labels and "encoding" not in labels and settings.mask.changed is None
+    values |= {**survey.values(), "mask_guessed": int(guessed), "decoded": 1}
+    return Measurement(values, sketch=sketch, data=Measured(scene, source.bands, survey.keys))
+
+
+def inspect(
+    spec: Mapping[str, Any], files: Files, settings: ChangeSettings
+) -> tuple[Source, dict[str, Any]]:
+    """What the files' headers show."""
+    frames, labels, limits = spec["frames"], spec.get("labels") or {}, settings.limits
+    if len(frames) > limits.frames:
+        raise too_large("The scene", "frames", len(frames), limits.frames)
+    bands = choose_bands(spec, files, settings)
+    used = [[f["assets"][b.asset] for b in own] for f, own in zip(frames, bands, strict=True)]
+    dtypes = [[band_dtype(asset, files[asset["file"]]) for asset in own] for own in used]
+    if "size" in spec:  # The manifest aligns the frames, so their files need not agree.
+        size, first = tuple(spec["size"]), files[used[0][0]["file"]]
+        crs, transform = first.georeference
+        transform = transform and transform * ~asset_warp(used[0][0], first, size)
+        values = _agreement([])
+    else:
+        grids = [frame["assets"][0]["file"] for frame in frames] + label_rasters(labels)
+        headers = [_Header.of(files[name]) for name in grids]
+        placed = next((header for header in headers if header.transform), headers[0])
+        size, crs, transform = headers[0].size, placed.crs, placed.transform
+        values = _agreement(headers)
+    if size[0] * size[1] > limits.pixels:
+        raise too_large("The scene", "pixels", size[0] * size[1], limits.pixels)
+    dtype = np.result_type(*{dtype for own in dtypes for dtype in own})
+    scene = Scene(
+        name="",
+        video_id=spec.get("video_id"),
+        height=size[0],
+        width=size[1],
+        dates=[frame.get("date") for frame in frames],
+        bands=[band.name for band in bands[0]],
+        dtype="float32" if dtype.kind == "f" else dtype.name,
+        divisors=[
+            [0 if d.kind == "f" else 255 if d == np.uint8 else 32768 for d in own] for own in dtypes
+        ],
+        crs=crs,
+        transform=list(transform[:6]) if transform else None,
+        labelled=bool(labels),
+        classes=labels.get("classes", 0),
+        gaps=[False] * len(frames),
+    )
+    counts = [len(own) for own in bands]
+    values = {
+        "height": size[0],
+        "width": size[1],
+        "pixels": size[0] * size[1],
+        "frames": len(frames),
+        "bands": counts[0],
+        "band_difference": max(counts) - min(counts),
+        "dtype": " and ".join(dict.fromkeys(own[0].name for own in dtypes)),
+        "dtype_difference": len({frozenset(own) for own in scene.divisors}) - 1,
+        **values,
+        "crs": values["crs"] or _short(crs),
+    }
+    return Source(scene, spec, bands), values
+
+
+@dataclass
+class _Header:
+    name: str
+    size: tuple[int, int]
+    crs: str | None
+    transform: Affine | None
+
+    @classmethod
+    def of(cls, raster: Raster) -> "_Header":
+        return cls(raster.name, raster.size, *raster.georeference)
+
+
+def _short(crs: str | None) -> str:
+    """The code, or else the name within the WKT."""
+    return "" if crs is None else crs.split('"')[1] if '"' in crs else crs
+
+
+def _agreement(headers: Sequence[_Header]) -> dict[str, Any]:
+    """Files with no georeference, as masks often are, are compared by size alone."""
+    from rasterio.crs import CRS
+
+    sizes = {header.size: header.name for header in reversed(headers)}
+    systems: list[str] = []
+    for crs in dict.fromkeys(header.crs for header in headers if header.crs):
+        if not any(CRS.from_user_input(crs) == CRS.from_user_input(seen) for seen in systems):
+            systems.append(crs)
+    transforms = [header.transform for header in headers if header.transform]
+    shift = 0.0
+    if len(systems) < 2 and len(set(transforms)) > 1:
+        corners = np.array([[0, 1, 0, 1], [0, 0, 1, 1]]) * np.array(headers[0].size)[::-1, None]
+        moved = [(~transforms[0] * other) * tuple(corners) for other in transforms]
+        shift = round(float(np.abs(np.array(moved) - corners).max()), 3)
+    differences = (abs(a[0] - b[0]) + abs(a[1] - b[1]) for a, b in combinations(sizes, 2))
+    named = [f"{name} is {h} x {w}" for (h, w), name in reversed(sizes.items())]
+    return {
+        "size_difference": max(differences, default=0),
+        "sizes": ", and ".join(named[:3]) if len(sizes) > 1 else "",
+        "crs": " and ".join(map(_short, systems)),
+        "crs_count": len(systems),
+        "grid_shift": shift,
+    }
+
+
+class _Survey:
+    """Accumulates over windows, holding one frame of one window at a time."""
+
+    def __init__(self, scene: Scene, reader: Reader, divisor: float | None) -> None:
+        self._scene, self._reader, self._divisor = scene, reader, divisor
+        self.keys: list[str] = []
+        self._tally = Tally()
+        self._counts = dict.fromkeys(("changed", "unchanged", "nodata", "clipped"), 0)
+        self._clipped_bands: set[int] = set()
+        self._lowest = np.full((len(scene.dates), len(scene.bands)), np.inf)
+        self._highest = -self._lowest
+
+    def add(self, window: Window) -> None:
+        scene, labels = self._scene, self._reader.labels
+        blank = np.zeros(window[2:], bool)
+        for frame in range(len(scene.dates)):
+            values, missing = self._reader.frame(frame, window)
+            self._add_range(frame, values, missing)
+            self.keys += [self._key(values), "" if missing is None else self._key(packed(missing))]
+            if missing is not None:
+                scene.gaps[frame] = True
+                if frame in (0, len(scene.dates) - 1):
+                    blank |= missing.all(axis=0)
+        self._counts["nodata"] += int(np.count_nonzero(blank))
+        if scene.labelled:
+            change = labels.change(window, self._tally)
+            self.keys.append(self._key(change[None]))
+            self._counts["changed"] += int(np.count_nonzero((change > 0) & ~blank))
+            self._counts["unchanged"] += int(np.count_nonzero((change == 0) & ~blank))
+        for frame in range(len(scene.dates) if scene.classes else 0):
+            self.keys.append(self._key(labels.classes(frame, window, self._tally)[None]))
+
+    def values(self) -> dict[str, Any]:
+        scene, counts, undeclared = self._scene, self._counts, self._tally.undeclared
+        labelled = counts["changed"] + counts["unchanged"]
+        named = [f"{value} ({n:,} px)" for value, n in undeclared.most_common(_VALUES_NAMED)]
+        seen = sorted(self._tally.values, key=lambda value: (len(value), value))
+        return {
+            **counts,
+            "has_labels": int(scene.labelled),
+            "labelled": labelled,
+            "ignored": scene.height * scene.width - labelled,
+            "changed_share": counts["changed"] / max(labelled, 1),
+            "mask_values": " ".join(seen[: 2 * _VALUES_NAMED]),
+            "undeclared": undeclared.total(),
+            "undeclared_values": ", ".join(named + ["..."] * (len(undeclared) > len(named))),
+            "infinite": self._reader.imagery.infinite,
+            "clipped_bands": ", ".join(scene.bands[n] for n in sorted(self._clipped_bands)),
+            "constant_frames": int(self._constant().sum()),
+            "identical_dates": sum(a == b for a, b in pairwise(self._frame_digests())),
+        }
+
+    def telling_frames(self) -> list[str]:
+        """Each frame's digest, but none for a constant one: blank tiles are not related."""
+        pairs = zip(self._frame_digests(), self._constant(), strict=True)
+        return ["" if constant else digest for digest, constant in pairs]
+
+    def _frame_digests(self) -> list[str]:
+        layers = self._scene.layers
+        places = (layers[Layer("pixels", frame)] for frame in range(len(self._scene.dates)))
+        return [digest_of(self.keys[place :: len(layers)]) for place in places]
+
+    def _constant(self) -> np.ndarray:
+        return (self._highest <= self._lowest).all(axis=1)
+
+    def _key(self, array: np.ndarray) -> str:
+        content = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+        return digest_of(content, array.dtype.str, array.shape, self._scene.tiling.columns)
+
+    def _add_range(self, frame: int, values: np.ndarray, missing: np.ndarray | None) -> None:
+        for channel, plane in enumerate(values):
+            valid = plane if missing is None else plane[~missing[channel]]
+            if not valid.size:
+                continue
+            lowest, highest = valid.min().item(), valid.max().item()
+            self._lowest[frame, channel] = min(self._lowest[frame, channel], lowest)
+            self._highest[frame, channel] = max(self._highest[frame, channel], highest)
+            top = self._scene.divisors[frame][channel]
+            if top and not self._divisor and (lowest < 0 or highest > top):
+                self._scene.clips = True
+                self._clipped_bands.add(channel)
+                self._counts["clipped"] += int(np.count_nonzero((valid < 0) | (valid > top)))

@@ -1,0 +1,1 @@
+"""Decodes the files of one scene, a window at a time."""

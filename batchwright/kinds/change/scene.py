@@ -1,0 +1,176 @@
+"""A measured scene, the tiles that it is stored in, and the way to its pixels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+IGNORE = -1
+"""Both the ignored label and the padding value."""
+PART_BYTES = 32_000_000
+_TILE_SIDE, _LEAST_ROWS = 1024, 256
+
+
+class Window(NamedTuple):
+    y: int
+    x: int
+    height: int
+    width: int
+
+
+class Layer(NamedTuple):
+    """One array over a scene, read as channels x rows x columns.
+
+    `pixels` is a frame in its own dtype, with 0 for nodata. `missing` has one bit a channel, set
+    for nodata. `change` is 1, 0 or -1. `classes` is a frame's class map.
+    """
+
+    name: Literal["pixels", "missing", "change", "classes"]
+    frame: int = 0
+
+
+class Tiling(NamedTuple):
+    """A stored part is a run of tiles side by side, so that a striped file is decoded about once,
+    while a crop still touches few pages."""
+
+    rows: int
+    columns: int
+    run: int
+
+    @classmethod
+    def of(cls, height: int, width: int, pixel_bytes: int) -> "Tiling":
+        # Resampling takes eight bytes a pixel, whatever is stored.
+        budget = PART_BYTES // max(pixel_bytes, 8)
+        across = -(-width // _TILE_SIDE)
+        columns, rows = -(-width // across), _TILE_SIDE
+        while rows > 1 and rows * columns * (across if rows > _LEAST_ROWS else 1) > budget:
+            rows //= 2
+        rows = min(rows, height)
+        return cls(rows, columns, max(1, min(across, budget // (rows * columns))))
+
+    def windows(self, height: int, width: int) -> Iterator[Window]:
+        """One for each part of a layer, by rows."""
+        span = self.columns * self.run
+        for y in range(0, height, self.rows):
+            for x in range(0, width, span):
+                yield Window(y, x, min(self.rows, height - y), min(span, width - x))
+
+
+@dataclass
+class Scene:
+    """All that crops need to know of a sample, as JSON values."""
+
+    name: str
+    video_id: int | str | None
+    height: int
+    width: int
+    dates: list[str | None]
+    bands: list[str]
+    dtype: str
+    divisors: list[list[int]]
+    """By frame and channel: what the band's dtype asks for, or 0 for floats."""
+    crs: str | None
+    transform: list[float] | None
+    labelled: bool
+    classes: int
+    """The largest class id plus one, or 0 without class maps."""
+    gaps: list[bool]
+    """Whether each frame has any nodata."""
+    clips: bool = False
+    """Whether any value lies outside the range of its divisor."""
+    block_size: list[int] | None = None
+    blocks: list[list[int]] | None = None
+    """The split of each block, where the scene is split in space."""
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return Tiling.of(self.height, self.width, len(self.bands) * np.dtype(self.dtype).itemsize)
+
+    @cached_property
+    def layers(self) -> dict[Layer, int]:
+        """Each layer's place in the stored order."""
+        frames = range(len(self.dates))
+        layers = [layer for t in frames for layer in (Layer("pixels", t), Layer("missing", t))]
+        layers += [Layer("change")] * self.labelled
+        layers += [Layer("classes", frame) for frame in frames if self.classes]
+        return {layer: place for place, layer in enumerate(layers)}
+
+    def windows(self) -> Iterator[Window]:
+        return self.tiling.windows(self.height, self.width)
+
+    def clipped(self, y: int, x: int, height: int, width: int) -> Window:
+        return Window(y, x, min(height, self.height - y), min(width, self.width - x))
+
+
+class Band(NamedTuple):
+    name: str
+    asset: int
+    """Its file's place among the frame's."""
+    number: int
+    """Its place in that file, from 1."""
+    alpha: int | None
+    """The band of that file which masks it."""
+
+
+class Measured(NamedTuple):
+    """A measurement's `data`."""
+
+    scene: Scene
+    bands: list[list[Band]]
+    keys: list[str]
+    """By window, then layer. Each is a digest of the decoded part, and so depends on no setting
+    that leaves its pixels alone. It is empty for a part of `missing` where nothing is."""
+
+
+class Scenes(Protocol):
+    """Numbered scenes, read from shards or straight from their source."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, number: int) -> Scene: ...
+
+    def read(self, number: int, layer: Layer, window: Window) -> np.ndarray:
+        """Not to be written to: it may be a view of a shard."""
+
+
+def read_missing(scenes: Scenes, number: int, frame: int, window: Window) -> np.ndarray | None:
+    """Where each channel has nodata, or None if nowhere."""
+    scene = scenes[number]
+    if not scene.gaps[frame]:
+        return None
+    bits = scenes.read(number, Layer("missing", frame), window)
+    if not bits.any():
+        return None
+    # Several times faster than np.unpackbits along the first axis.
+    return np.stack([bits[c // 8] & (1 << c % 8) != 0 for c in range(len(scene.bands))])
+
+
+def packed(missing: np.ndarray) -> np.ndarray:
+    bits = np.zeros((-(-len(missing) // 8), *missing.shape[1:]), np.uint8)
+    for channel, plane in enumerate(missing):
+        bits[channel // 8] |= plane.view(np.uint8) * np.uint8(1 << channel % 8)
+    return bits
+
+
+def read_change(scenes: Scenes, number: int, window: Window) -> np.ndarray:
+    """The change mask, ignored where either end frame has nodata in all bands."""
+    ends = (0, len(scenes[number].dates) - 1)
+    return _labels(scenes, number, Layer("change"), ends, window)
+
+
+def read_classes(scenes: Scenes, number: int, frame: int, window: Window) -> np.ndarray:
+    return _labels(scenes, number, Layer("classes", frame), (frame,), window)
+
+
+def _labels(
+    scenes: Scenes, number: int, layer: Layer, frames: Sequence[int], window: Window
+) -> np.ndarray:
+    if layer not in scenes[number].layers:
+        return np.full(window[2:], IGNORE, np.int8)
+    labels = scenes.read(number, layer, window)[0]
+    for frame in frames:
+        if (missing := read_missing(scenes, number, frame, window)) is not None:
+            labels = np.where(missing.all(axis=0), np.int8(IGNORE), labels)
+    return labels

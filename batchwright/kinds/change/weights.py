@@ -1,0 +1,77 @@
+"""Sampler weights, from each crop's numbers of changed and unchanged pixels."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchwright.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from batchwright.kinds.change.dataset import ChangeDataset
+
+METHODS = ("ratio_pct", "ratio_split", "pos_neg")
+
+
+def sampler_weights(
+    changed: ArrayLike, unchanged: ArrayLike, method: str = "ratio_pct"
+) -> np.ndarray:
+    """One float64 a crop, summing to 1. A crop with no labelled pixel gets 0."""
+    return weigh(changed, unchanged, method, lambda text: warnings.warn(text, stacklevel=4))
+
+
+def compute_dataset_example_weights(
+    dataset: ChangeDataset, weight_method: str = "ratio_pct"
+) -> np.ndarray:
+    """The weight of each of a dataset's crops. It reads no pixels: the index has the counts."""
+    return sampler_weights(*dataset.pixel_counts(), weight_method)
+
+
+def weigh(
+    changed: ArrayLike, unchanged: ArrayLike, method: str, warn: Callable[[str], None]
+) -> np.ndarray:
+    if method not in METHODS:
+        raise unknown("weight method", method, METHODS)
+    ones, zeros = np.asarray(changed, np.float64), np.asarray(unchanged, np.float64)
+    if ones.ndim != 1 or ones.shape != zeros.shape or not _are_counts(ones, zeros):
+        raise UsageError("Give two equally long lists of pixel counts, each from 0 up.")
+    labelled = ones + zeros > 0
+    if not labelled.any():
+        raise UsageError(
+            f"Cannot weigh by {method}: no crop has a labelled pixel. Check the labels and the "
+            "`mask` settings, or draw uniformly."
+        )
+    ratios = ones[labelled] / (ones + zeros)[labelled]
+    shares = _shares(ratios, method)
+    if shares is None:
+        warn(f"{method} cannot tell these crops apart, so the labelled ones get uniform weights.")
+        shares = np.ones(len(ratios))
+    weights = np.zeros(len(ones))
+    weights[labelled] = shares / math.fsum(shares)
+    return weights
+
+
+def _are_counts(*arrays: np.ndarray) -> bool:
+    return all((np.isfinite(array) & (array >= 0)).all() for array in arrays)
+
+
+def _shares(ratios: np.ndarray, method: str) -> np.ndarray | None:
+    upper = ratios > 0
+    if method == "ratio_pct":
+        return ratios + ratios[upper].min() if upper.any() else None
+    if method == "ratio_split":
+        # No ratio lies between this one and the interpolated quantile, which rounding could blur.
+        quartile = np.quantile(ratios, 0.75, method="higher")
+        upper = ratios >= quartile
+        if upper.all():
+            upper = ratios > quartile
+    count = int(upper.sum())
+    if count in (0, len(ratios)):
+        return None
+    return np.where(upper, 1 / count, 1 / (len(ratios) - count))
