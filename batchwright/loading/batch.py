@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -26,10 +27,24 @@ class Share(list[int]):
         """When packing, the number of items in each row."""
 
 
-class Drawn(list["Item"]):
-    """The items of a share."""
+class Drawn(Sequence["Item"]):
+    """The items of a share. They are read on first use, since `read_batch` may do without them."""
 
-    share: Share
+    def __init__(self, dataset: ItemDataset, share: Share) -> None:
+        self._dataset, self.share = dataset, share
+
+    def __len__(self) -> int:
+        return len(self.share)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.items[index]
+
+    @cached_property
+    def items(self) -> list[Item]:
+        dataset, share = self._dataset, self.share
+        places = zip(share, share.positions, strict=True)
+        items = [dataset.draw(index, (share.seed, share.epoch, at)) for index, at in places]
+        return list(map(dataset.as_filler, items)) if share.filler else items
 
 
 class Batch(dict[str, Any]):
@@ -73,22 +88,30 @@ class Collator:
     collate_fn: Callable[[Any], Any] | None
     pack_length: int | None
 
-    def __call__(self, items: Drawn) -> Any:
-        share = items.share
-        if self.pack_length is None:
-            collated = (self.collate_fn or self.dataset.collate)(list(items))
-        else:
-            remaining = iter(items)
-            rows = [list(islice(remaining, size)) for size in share.row_sizes]
-            if self.collate_fn:
-                collated = self.collate_fn(rows)
-            else:
-                collated = self.dataset.collate_packed(rows, self.pack_length)
+    def __call__(self, drawn: Drawn) -> Any:
+        dataset, share = self.dataset, drawn.share
+        # Read before `collate_fn` runs, since it may take keys out of the items.
+        real = drawn.items if dataset.fields and not share.filler else []
+        fields = {name: [item.get(name) for item in real] for name in dataset.fields}
+        collated = self._padded(drawn) if self.pack_length is None else self._packed(drawn)
         if type(collated) is not dict:
             return collated
         batch = Batch(collated)
-        batch.filler = share.filler
-        batch.ids = [] if share.filler else [self.dataset.ids[index] for index in share]
-        real = items[: len(batch.ids)]
-        batch.fields = {name: [item.get(name) for item in real] for name in self.dataset.fields}
+        batch.filler, batch.fields = share.filler, fields
+        batch.ids = [] if share.filler else [dataset.ids[index] for index in share]
         return batch
+
+    def _padded(self, drawn: Drawn) -> Any:
+        dataset, share = self.dataset, drawn.share
+        if self.collate_fn:
+            return self.collate_fn(drawn.items)
+        as_stored = not (dataset.random or dataset.transform or dataset.fields or share.filler)
+        return (as_stored and dataset.read_batch(share)) or dataset.collate(drawn.items)
+
+    def _packed(self, drawn: Drawn) -> Any:
+        assert self.pack_length is not None
+        items = iter(drawn.items)
+        rows = [list(islice(items, size)) for size in drawn.share.row_sizes]
+        if self.collate_fn:
+            return self.collate_fn(rows)
+        return self.dataset.collate_packed(rows, self.pack_length)

@@ -62,6 +62,13 @@ class ItemDataset(Dataset[Item], ABC):
         """One batch in which each row joins several items and has `length` tokens."""
         raise UsageError(f'{self.kind} datasets cannot be packed. Leave out batching="packed".')
 
+    def read_batch(self, indices: Sequence[int]) -> dict[str, Any] | None:
+        """What `collate` would make of these items, if the kind has a quicker way to it.
+
+        The loader asks only when there is no randomness, transform or field.
+        """
+        return None
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -70,16 +77,11 @@ class ItemDataset(Dataset[Item], ABC):
         index = range(len(self))[index]
         return self.draw(index, (0, 0, index))
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
         """Called by DataLoader with a whole batch's indices."""
-        if not isinstance(indices, Share):
-            return [self[index] for index in indices]
-        seed, epoch = indices.seed, indices.epoch
-        places = zip(indices, indices.positions, strict=True)
-        items = (self.draw(index, (seed, epoch, position)) for index, position in places)
-        drawn = Drawn(map(self.as_filler, items) if indices.filler else items)
-        drawn.share = indices
-        return drawn
+        if isinstance(indices, Share):
+            return Drawn(self, indices)
+        return [self[index] for index in indices]
 
     def draws(self, use_weights: bool = True) -> Draws:
         """How training picks this dataset's items."""

@@ -9,7 +9,7 @@ from batchwright.loading.draws import Draws
 from batchwright.loading.keyed import key_of, permutation
 
 _PLAIN_POOL = 2**14
-_GROUPED_STEPS = (8, 64)
+_FEWEST_STEPS, _USUAL_STEPS, _USUAL_DRAWS = 8, 64, 4096
 
 
 class Pool(NamedTuple):
@@ -51,7 +51,8 @@ class Grouped(Plan):
         self.size = draws.size
         # Sorting a whole epoch at once would put the same items together every time.
         half = -(-self.size // (2 * global_batch_size))
-        self._pool = global_batch_size * min(max(half, _GROUPED_STEPS[0]), _GROUPED_STEPS[1])
+        usual = max(_USUAL_STEPS, _USUAL_DRAWS // global_batch_size)
+        self._pool = global_batch_size * min(max(half, _FEWEST_STEPS), usual)
 
     def pool(self, seed: int, epoch: int, row: int) -> Pool:
         start = row - row % self._pool

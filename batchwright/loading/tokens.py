@@ -29,11 +29,19 @@ def pad_batch(
         input_ids[row, :length] = tokens[row]
         labels[row, :length] = _per_token(item, "labels", length)
         mask[row, :length] = _per_token(item, "attention_mask", length)
-    return {
-        "input_ids": torch.from_numpy(input_ids),
-        "attention_mask": torch.from_numpy(mask),
-        "labels": torch.from_numpy(labels),
-    }
+    return _padded(input_ids, mask, labels)
+
+
+def pad_ids(rows: Sequence[np.ndarray], pad_id: int, untrained: int = 0) -> dict[str, Any]:
+    """`pad_batch` for items whose labels are their ids, but for the first `untrained` of each."""
+    input_ids = np.full((len(rows), max(map(len, rows))), pad_id, np.int64)
+    labels = np.full(input_ids.shape, IGNORED, np.int64)
+    mask = np.zeros(input_ids.shape, np.bool_)
+    for place, row in enumerate(rows):
+        real = place, slice(len(row))
+        input_ids[real], labels[real], mask[real] = row, row, True
+    labels[:, :untrained] = IGNORED
+    return _padded(input_ids, mask, labels)
 
 
 def pack_batch(
@@ -83,6 +91,14 @@ def pack_batch(
 
 def without_labels(item: Mapping[str, Any]) -> dict[str, Any]:
     return {**item, "labels": torch.full((len(item["labels"]),), IGNORED)}
+
+
+def _padded(input_ids: np.ndarray, mask: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    return {
+        "input_ids": torch.from_numpy(input_ids),
+        "attention_mask": torch.from_numpy(mask),
+        "labels": torch.from_numpy(labels),
+    }
 
 
 def _array(values: Any) -> np.ndarray:

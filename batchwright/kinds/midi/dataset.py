@@ -13,7 +13,7 @@ from batchwright.kinds.midi.augmenting import Augmentation
 from batchwright.kinds.midi.tokenizer import Tokenizer
 from batchwright.kinds.midi.vocabulary import BAR_END, BAR_START, PAD, PHRASE_END, PHRASE_START
 from batchwright.loading.dataset import BuiltDataset, Item
-from batchwright.loading.tokens import IGNORED, pack_batch, pad_batch, without_labels
+from batchwright.loading.tokens import IGNORED, pack_batch, pad_batch, pad_ids, without_labels
 
 if TYPE_CHECKING:
     from batchwright.display import Block
@@ -56,6 +56,12 @@ class MidiDataset(BuiltDataset):
             "attention_mask": torch.from_numpy(np.ones(len(ids), np.bool_)),
             "labels": torch.from_numpy(labels),
         }
+
+    def read_batch(self, indices: Sequence[int]) -> dict[str, Any]:
+        rows, shards = self.rows[list(indices)], self.built.shards
+        columns = (column[rows].tolist() for column in (self._part, self._start, self._size))
+        windows = [shards[part][at : at + size] for part, at, size in zip(*columns, strict=True)]
+        return pad_ids(windows, PAD, self._prefix)
 
     def collate(self, items: Sequence[Item]) -> dict[str, Any]:
         return pad_batch(items, PAD)
