@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 
 import batchwright as bw
 from batchwright.errors import UsageError
-from batchwright.loading.tokens import pack_batch, pad_batch, without_labels
+from batchwright.loading.tokens import pack_batch, pad_batch, pad_ids, without_labels
 from tests.loading.support import VOCAB_SIZE, Toy, ids_of
 
 
@@ -33,6 +33,14 @@ def test_padding_goes_on_the_right():
         "labels": [[1, 2], [3, -100]],
     }
     assert [tensor.dtype for tensor in batch.values()] == [torch.int64, torch.bool, torch.int64]
+
+
+def test_padding_bare_ids_can_leave_a_prefix_untrained():
+    assert as_lists(pad_ids([np.array([1, 9, 3]), np.array([4, 5])], 9, untrained=1)) == {
+        "input_ids": [[1, 9, 3], [4, 5, 9]],
+        "attention_mask": [[True, True, True], [True, True, False]],
+        "labels": [[-100, 9, 3], [-100, 5, -100]],
+    }
 
 
 def test_the_extra_column_comes_only_when_no_row_is_padded():

@@ -1,0 +1,71 @@
+"""Trains a small recurrent model on a MIDI dataset, then writes a piece of its own.
+
+python examples/train_midi.py [WORKSPACE] [DATASET]
+"""
+
+import argparse
+from itertools import islice
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+import batchwright as bw
+from batchwright.kinds.midi import EOS
+
+
+class Composer(nn.Module):
+    def __init__(self, vocab_size, width=64):
+        super().__init__()
+        self.embed = nn.Embedding(vocab_size, width)
+        self.recur = nn.LSTM(width, width, batch_first=True)
+        self.head = nn.Linear(width, vocab_size)
+
+    def forward(self, input_ids, state=None):
+        hidden, state = self.recur(self.embed(input_ids), state)
+        return self.head(hidden), state
+
+
+@torch.no_grad()
+def continued(model, prompt, count):
+    ids, (logits, state) = prompt.tolist(), model(prompt[None])
+    for _ in range(count):
+        logits[..., EOS] = -torch.inf
+        token = torch.multinomial(logits[:, -1].softmax(-1), 1)
+        ids.append(token.item())
+        logits, state = model(token, state)
+    return ids
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("workspace", nargs="?", default=".")
+    parser.add_argument("dataset", nargs="?", default="midi")
+    parser.add_argument("--steps", type=int, default=150)
+    parser.add_argument("--out", default="generated.mid")
+    options = parser.parse_args(arguments)
+
+    torch.manual_seed(0)
+    train = bw.open_dataset(options.dataset, "train", options.workspace)
+    loader = bw.create_loader(train, batch_size=8, batching="grouped")
+    model, losses = Composer(train.vocab_size), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    while len(losses) < options.steps:
+        for batch in islice(loader, options.steps - len(losses)):
+            # Labels are not shifted: each position predicts the next one's.
+            logits, _ = model(batch["input_ids"][:, :-1])
+            loss = functional.cross_entropy(logits.flatten(0, 1), batch["labels"][:, 1:].flatten())
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            losses.append(loss.item())
+        print(f"step {len(losses)}: loss {losses[-1]:.3f}")
+
+    ids = continued(model, train[0]["input_ids"][:4], count=500)
+    train.tokenizer.decode(ids).write(options.out)
+    print(f"Wrote {options.out}")
+    return losses
+
+
+if __name__ == "__main__":
+    main()
