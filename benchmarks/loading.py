@@ -6,7 +6,8 @@
 - MIDI batches: whole shuffled epochs of the corpus's windows in batches of 32, without workers.
   The peer is a memory-mapped Arrow table of the same ids, in whichever of its formats is fastest,
   with a lean collator that gives the same three tensors. The sides take turns; the best counts.
-- Padding is counted in an epoch's real batches.
+- Padding is counted in an epoch's real batches. NLVR's 150 records are all nearly one length, and
+  fill only ten packed rows, so 600 conversations that each join 1 to 8 of them are measured too.
 - Opening is timed in a fresh process that has imported torch, and includes importing Batchwright.
   The dataset is the corpus with its index repeated to a million samples and items. Opening maps
   the index and reads no shard, so only the index's size matters.
@@ -14,6 +15,7 @@
 
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -46,7 +48,7 @@ def run() -> list[Result]:
         root = build(folder, "songs", kind="midi", source=REAL_DATA / "midi" / "corpus")
         songs = bw.open_dataset("songs", workspace=root)
         results += [midi_batches(songs, root), *paddings("MIDI", songs, BATCH_SIZE, MOST_PADDING)]
-        return [*results, opening(root, "songs")]
+        return [*results, *conversation_paddings(root), opening(root, "songs")]
 
 
 def weighted_draws() -> list[Result]:
@@ -113,9 +115,9 @@ def pad_rows(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def paddings(name: str, dataset: Any, batch_size: int, most: float | None = None) -> list[Result]:
-    random = padding(dataset, batch_size)
-    result = partial(Result, peer="Random batches", theirs=random, unit="%")
-    target, remark = (random / most, f"The target is {most}%") if most else (None, "")
+    plain = padding(dataset, batch_size)
+    result = partial(Result, peer="Random batches", theirs=plain, unit="%")
+    target, remark = (plain / most, f"The target is {most}%") if most else (None, "")
     ways = {
         f"grouped in {batch_size}s": {"batching": "grouped"},
         "packed in 4,096s": {"batching": "packed", "pack_length": 4096},
@@ -135,9 +137,32 @@ def padding(dataset: Any, batch_size: int, **options: Any) -> float:
     """As a percentage of the tokens in an epoch's batches."""
     import batchwright as bw
 
-    real = sum(len(dataset[index]["input_ids"]) for index in range(len(dataset)))
     loader = bw.create_loader(dataset, batch_size, **options)
-    return 100 * (1 - real / sum(batch["input_ids"].numel() for batch in loader))
+    padded = np.concatenate([(b["input_ids"] == dataset.pad_id).numpy().ravel() for b in loader])
+    return 100 * float(padded.mean())
+
+
+def conversation_paddings(root: Path) -> list[Result]:
+    import batchwright as bw
+    from batchwright.testing import build
+
+    real = REAL_DATA / "conversations" / "real"
+    records, rng = json.loads((real / "nlvr.json").read_text(encoding="utf-8")), random.Random(0)
+    chats = [
+        {
+            "image": [record["image"] for record in some],
+            "conversations": [turn for record in some for turn in record["conversations"]],
+        }
+        for some in (rng.sample(records, rng.randint(1, 8)) for _ in range(600))
+    ]
+    (root / "chats.json").write_text(json.dumps(chats))
+    tokenizer = real.parent / "golden" / "tokenizer.json"
+    settings = {"kind": "conversations", "tokenizer": tokenizer, "split": {"valid": 0}}
+    results = []
+    for name, source in (("NLVR", real / "nlvr.json"), ("Joined NLVR", root / "chats.json")):
+        build(root, "chats", source=source, media_root=real, **settings)
+        results += paddings(name, bw.open_dataset("chats", workspace=root, pixels="uint8"), 8)
+    return results
 
 
 def opening(root: Path, name: str) -> Result:

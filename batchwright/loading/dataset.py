@@ -94,13 +94,17 @@ class ItemDataset(Dataset[Item], ABC):
         rng = np.random.default_rng(key) if self.random or self.transform else None
         item = self.read(index, rng if self.random else None)
         if self.fields:
-            if taken := item.keys() & set(self.fields):
-                raise UsageError(
-                    f"metadata.fields names {min(taken)!r}, which would replace a key of every "
-                    f"{self.kind} item. Rename that column."
-                )
-            item = {**item, **self.field_values(index)}
+            item = {**item, **self.fields_beside(item, index)}
         return self.transform(item, rng) if self.transform and rng else item
+
+    def fields_beside(self, item: Item, index: int) -> dict[str, Any]:
+        """`field_values`, unless one of them would replace a key of `item`."""
+        if taken := [name for name in self.fields if name in item]:
+            raise UsageError(
+                f"metadata.fields names {taken[0]!r}, which would replace a key of every "
+                f"{self.kind} item. Rename that column."
+            )
+        return self.field_values(index)
 
     def field_values(self, index: int) -> dict[str, Any]:
         return {}

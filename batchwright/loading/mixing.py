@@ -20,6 +20,8 @@ from batchwright.samples import SPLITS
 from batchwright.store.hashing import digest_of
 from batchwright.terminal import counted
 
+_SHARED = ("vocab_size", "pad_id", "tokenizer", "normalize")
+
 
 def mix(shares: Mapping[ItemDataset, float], *, epoch_size: int | None = None) -> Mixture:
     """One dataset that draws from each of several in proportion to its share.
@@ -75,17 +77,11 @@ class Mixture(ItemDataset):
         known = [part.lengths for part in self.parts if part.lengths is not None]
         return np.concatenate(known) if len(known) == len(self.parts) else None
 
-    @property
-    def vocab_size(self) -> int:
-        return self.parts[0].vocab_size  # type: ignore[attr-defined]
-
-    @property
-    def pad_id(self) -> int:
-        return self.parts[0].pad_id  # type: ignore[attr-defined]
-
-    @property
-    def tokenizer(self) -> Any:
-        return self.parts[0].tokenizer  # type: ignore[attr-defined]
+    def __getattr__(self, name: str) -> Any:
+        """What the parts have in common, such as `vocab_size`, `pad_id` and `tokenizer`."""
+        if name not in _SHARED:
+            raise AttributeError(f"A mixture has no {name!r}. Ask one of its `parts`.")
+        return getattr(self.parts[0], name)
 
     def draws(self, use_weights: bool = True) -> Draws:
         if not self.weighted:

@@ -1,9 +1,19 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from batchwright.scaffold import demo_entry
 from batchwright.testing import build
+
+
+@pytest.fixture(scope="package", autouse=True)
+def one_thread():
+    """The models are tiny, and on a busy machine torch's threads mostly wait for one another."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 def build_demo(root, kind):

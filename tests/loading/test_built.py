@@ -119,6 +119,20 @@ def test_reading_a_batch_whole_gives_what_collating_its_items_does(midi_demo):
         assert quick.ids == plain.ids
 
 
+@pytest.mark.parametrize("options", [{}, {"batching": "packed", "pack_length": 1024}])
+def test_conversations_keep_their_pixels_across_ranks_and_in_filler(options, conversations_demo):
+    dataset = bw.open_dataset("conversations", workspace=conversations_demo)
+    [whole] = bw.create_loader(dataset, 128, **options)
+    shares = [
+        next(iter(bw.create_loader(dataset, 1, rank=rank, world_size=128, **options)))
+        for rank in range(128)
+    ]
+    pixels = [batch["pixel_values"] for batch in shares if not batch.filler]
+    assert torch.equal(torch.cat([p for p in pixels if p is not None]), whole["pixel_values"])
+    assert ids_of(shares) == whole.ids
+    assert shares[-1].filler and (shares[-1]["labels"] == -100).all()
+
+
 def test_a_million_items_make_no_objects_for_workers_to_copy(midi_demo, tmp_path):
     root = shutil.copytree(midi_demo, tmp_path / "copy")
     enlarge(root / "data" / "built" / "midi")
