@@ -16,7 +16,7 @@ class Augmentation(NamedTuple):
     def apply(
         self, window: np.ndarray, tokenizer: Tokenizer, limit: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """Moved notes merge differently. What does not fit is given up, the velocity shift first."""
+        """Moved notes merge differently. A shift that overflows is given up, velocity first."""
         from batchwright.kinds.midi.kernels.shifting import shifted
 
         table, layout = tokenizer.table, tokenizer.vocabulary.layout

@@ -23,7 +23,7 @@ _STYLES = {
     "waltz": _Style(3, (150, 168), 40, 0, ((1, 1, 1), (2, 1), (1, 0.5, 0.5, 1)), False),
 }
 _MAJOR = (0, 2, 4, 5, 7, 9, 11)
-_SONGS_A_STYLE, _BARS = 16, 16
+_SONGS_A_STYLE, _BARS = 20, (16, 24, 32, 48)
 
 
 def _song(style: _Style, seed: str, transpose: int = 0) -> bytes:
@@ -42,7 +42,7 @@ def _song(style: _Style, seed: str, transpose: int = 0) -> bytes:
     def pitch_of(degree: int) -> int:
         return tonic + 12 * (degree // 7) + _MAJOR[degree % 7]
 
-    for bar in range(_BARS):
+    for bar in range(rng.choice(_BARS)):
         root = 0 if bar % 8 in (0, 7) else rng.choice((0, 1, 3, 4, 5))
         start, degree = bar * style.beats, root + rng.choice((0, 2, 4))
         beat: float = start

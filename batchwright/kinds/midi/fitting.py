@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 
 TOKENIZER, USES = "tokenizer.json", "uses.npy"
 _NO_VALUE = "?"
-_vocabulary = cache(Vocabulary)  # Its tables take longer to make than a piece takes to encode.
+cached_vocabulary = cache(Vocabulary)  # Its tables take longer to make than a piece to encode.
 
 
 def vocabulary_of(settings: MidiSettings) -> Vocabulary:
     """Without the extra tokens, which no piece holds."""
     tokens = settings.tokens
-    return _vocabulary(tokens.steps_per_quarter, tokens.sustain, tokens.bends)
+    return cached_vocabulary(tokens.steps_per_quarter, tokens.sustain, tokens.bends)
 
 
 def frozen_table(context: Context[MidiSettings], borrow: Callable[[str, str], Path]) -> bytes:
@@ -138,8 +138,8 @@ def _check_conditions(
         if new := sorted(set(filter(None, values)).difference(tokenizer.vocabulary.extra)):
             if blank not in tokenizer.vocabulary.extra:
                 raise UsageError(
-                    f"The vocabulary of bpe.merges has no token {new[0]!r}. Name the tokenizer.json "
-                    f"of a dataset that conditions on {column}, or remove bpe.merges."
+                    f"The vocabulary of bpe.merges has no token {new[0]!r}. Name a dataset that "
+                    f"conditions on {column}, or its tokenizer.json, or remove bpe.merges."
                 )
             warn(
                 f"The frozen vocabulary lacks {counted(len(new), 'value')} of {column}, such as "

@@ -57,7 +57,7 @@ def apply_listings(
             if named:
                 raise SourceError(
                     f"{origin} needs a column `split`, and one that names files like "
-                    f"{samples[0].id if samples else 'a.mid'!r}. Correct it, or the setting listing."
+                    f"{samples[0].id if samples else 'a.mid'!r}. Correct it, or `listing`."
                 )
             if splits and any(split_named(str(word)) for word in splits):
                 warn(f"{origin} has splits, but no column that names these files. It is not used.")

@@ -68,7 +68,7 @@ def read_score(data: bytes, limits: Limits) -> Score:
         defects["type_0_with_tracks"] = tracks
     if tally[reading.UNCLOSED]:
         defects["unclosed_notes"] = _close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
-    for channel in np.flatnonzero(owners == reading.SHARED):
+    for channel in np.flatnonzero(owners == reading.SHARED).tolist():
         _share_programs(events, channel)
 
     score = Score(events, header.division, int(tally[reading.CONTROLLERS]))

@@ -4,7 +4,6 @@ Structure ids are never merged, so a phrase merges the same alone as within its 
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +13,7 @@ from batchwright.kinds.midi.vocabulary import BAR_END, BAR_START, EOS, PHRASE_EN
 
 LEAST_ROOM = 16
 """One note with no merges: its marks, meter, two positions with tempi, program and bar length."""
+_FIRST_EVENT = 4  # A phrase opens with its mark, a bar's, and the meter's two tokens.
 
 
 def room_for(max_length: int, headroom: float) -> int:
@@ -33,7 +33,9 @@ def cut_windows(ids: np.ndarray, tokenizer: Tokenizer, room: int) -> list[np.nda
     windows: list[list[np.ndarray]] = []
     free = 0
     for base, whole in zip(_phrases(ids), _phrases(merged), strict=True):
-        pieces = [whole] if len(whole) <= room else _LongPhrase(base, tokenizer, room).pieces()
+        pieces = [whole]
+        if len(whole) > room:
+            pieces = list(_LongPhrase(base, len(whole), tokenizer, room).pieces())
         for place, piece in enumerate(pieces):
             if place or len(piece) > free:
                 windows.append([])
@@ -51,7 +53,10 @@ def _phrases(ids: np.ndarray) -> list[np.ndarray]:
 class _LongPhrase:
     """A phrase that must become several: cut between bars, else events, else notes."""
 
-    def __init__(self, ids: np.ndarray, tokenizer: Tokenizer, room: int) -> None:
+    def __init__(
+        self, ids: np.ndarray, merged_length: int, tokenizer: Tokenizer, room: int
+    ) -> None:
+        self._base_ids_a_window = room * len(ids) // merged_length
         self._ids, self._table, self._room = ids, tokenizer.table, room
         self._layout = layout = tokenizer.vocabulary.layout
 
@@ -90,29 +95,26 @@ class _LongPhrase:
             yield piece
 
     def _longest(self, start: int, stops: np.ndarray) -> tuple[int, np.ndarray] | None:
-        """The furthest of `stops` that fits. The search doubles, so its cost follows the result."""
-        fitting: dict[int, np.ndarray] = {}
-
-        def overflows(place: int) -> bool:
+        """The furthest of `stops` that fits, searched for outward from an estimate."""
+        found, low, high, stride = None, 0, len(stops), 1
+        place = max(0, int(stops.searchsorted(start + self._base_ids_a_window)) - 1)
+        while low < high:
             stop = int(stops[place])
-            # Spares merging a dense bar again for each window that is cut from it.
-            if stop - start > 64 * self._room:
-                return True
-            piece = self._table.apply(self._as_phrase(start, stop))
-            if len(piece) <= self._room:
-                fitting[stop] = piece
-            return len(piece) > self._room
-
-        low, high = 0, 0
-        while high < len(stops) and not overflows(high):
-            low, high = high + 1, 2 * high + 1
-        bisect_left(range(len(stops)), True, low, min(high, len(stops)), key=overflows)
-        return (max(fitting), fitting[max(fitting)]) if fitting else None
+            # The first test spares merging a dense bar again for each window cut from it.
+            if (
+                stop - start <= 64 * self._room
+                and len(piece := self._table.apply(self._as_phrase(start, stop))) <= self._room
+            ):
+                found, low, place = (stop, piece), place + 1, place + stride
+            else:
+                high, place = place, place - stride
+            place, stride = place if low <= place < high else (low + high) // 2, 2 * stride
+        return found
 
     def _as_phrase(self, start: int, stop: int) -> np.ndarray:
         """`ids[start:stop]`, with all that it needs from before it restated."""
         ids, layout = self._ids, self._layout
-        start = 4 if start == 1 else start + (ids[start] == BAR_START)
+        start = _FIRST_EVENT if start == 1 else start + int(ids[start] == BAR_START)
 
         def latest(places: np.ndarray) -> int:
             return int(ids[places[places.searchsorted(start) - 1]])
@@ -122,7 +124,7 @@ class _LongPhrase:
             position, start = int(ids[start]), start + 1
         elif ids[start] == BAR_END:
             position = layout.position
-        opening = [*ids[:4].tolist(), layout.position]
+        opening = [*ids[:_FIRST_EVENT].tolist(), layout.position]
         if position != layout.position:
             opening += [latest(self._tempi), position]
         elif not layout.tempo <= ids[start] < layout.program:
@@ -137,5 +139,7 @@ class _LongPhrase:
                 ids[voiced[0] : stop],
             ]
         if ids[stop - 1] not in (PHRASE_END, EOS):
-            body.append(np.array([BAR_END, PHRASE_END][ids[stop - 1].item() == BAR_END :]))
+            body.append(
+                np.array([PHRASE_END] if ids[stop - 1] == BAR_END else [BAR_END, PHRASE_END])
+            )
         return np.concatenate([opening, *body])

@@ -112,7 +112,7 @@ def setting_keys(
         kind, value, what = event["kind"], np.int64(event["value"]), 0
         step = _step(event["tick"], ticks, layout.steps_per_quarter)
         program = DRUMS if event["drum"] else np.int64(event["program"])
-        slot = lane = FIRST_PROGRAM + program
+        slot = lane = int(FIRST_PROGRAM + program)
         if kind == METER:
             slot = lane = METER_SLOT
             counts[METERS] += event["key"] > MAX_NUMERATOR or value > MAX_POWER

@@ -1,0 +1,235 @@
+import json
+import struct
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batchwright import Rejected
+from batchwright.kinds.midi import Limits, MidiWarning, decode, encode
+from batchwright.kinds.midi.codes import CODES
+from batchwright.kinds.midi.reader import read_score
+from batchwright.kinds.midi.score import METER, NOTE
+from tests.midi import pieces
+from tests.midi.fuzz_reader import check
+from tests.midi.smf import END, chunk, meter, note, off, on, program, smf, song, tempo, track
+from tests.support import real_data
+
+ONE_NOTE = b"\0\x90\x3c\x50\x60\x80\x3c\0"
+GOOD = chunk(ONE_NOTE + b"\0" + END)
+
+
+def read(data):
+    return read_score(data, Limits())
+
+
+def notes_of(data, *fields):
+    return read(data).of_kind(NOTE)[list(fields)].tolist()
+
+
+def test_every_format_file_gives_its_expected_result():
+    folder = real_data("midi/formats")
+    files = json.loads((folder / "expected.json").read_text())["files"]
+    assert len(files) == 103
+    for name, expected in files.items():
+        data = (folder / name).read_bytes()
+        if expected["expect"] == "refuse":
+            with pytest.raises(Rejected, match="unreadable"):
+                read(data)
+            continue
+        score = read(data)
+        notes, codes = score.of_kind(NOTE), {code for code, _ in score.defects} - {"smpte_timing"}
+        assert len(notes) == expected["expect"], name
+        # Despite its name, that file is the standard's own example of format 1.
+        assert bool(codes) == (not expected["conforming"] and "BadFormat1" not in name), name
+        if "last_note_end_s" in expected:
+            seconds = score.seconds(notes["end"].max())
+            assert seconds == pytest.approx(expected["last_note_end_s"], abs=0.05), name
+        if "program" in expected:
+            assert set(notes["program"]) == {expected["program"]}
+        if "time_signature" in expected:
+            numerator, power = score.of_kind(METER)[["key", "value"]].tolist()[-1]
+            assert f"{numerator}/{2**power}" == expected["time_signature"]
+
+
+def test_the_corpus_reads_as_symusic_reads_it():
+    import symusic
+
+    paths = sorted(real_data("midi/corpus").rglob("*.mid"))
+    for path in paths[:127] + paths[127::10]:
+        theirs, ours = symusic.Score(path), read(path.read_bytes())
+        arrays = [part.notes.numpy() for part in theirs.tracks]
+        expected = [
+            row
+            for a in arrays
+            for row in zip(
+                *(x.tolist() for x in (a["time"], a["time"] + a["duration"], a["pitch"])),
+                strict=True,
+            )
+        ]
+        notes = ours.of_kind(NOTE)
+        assert sorted(notes[["tick", "end", "key"]].tolist()) == sorted(expected), path.name
+        seconds = max(part.notes[-1].time for part in theirs.to("second").tracks if part.notes)
+        assert ours.seconds(notes["tick"].max()) == pytest.approx(seconds, rel=1e-3), path.name
+
+
+DEFECTS = {
+    "leading_bytes": bytes(128) + smf(GOOD),
+    "stray_bytes": smf(track(), b"\0\0\0" + GOOD),
+    "trailing_bytes": smf(GOOD) + b"\x1a" * 40,
+    "second_header": smf(GOOD) + smf(GOOD),
+    "track_count": smf(GOOD) + track(),
+    "type_0_with_tracks": smf(track(), GOOD, file_type=0),
+    "track_length": smf(chunk(ONE_NOTE + b"\0" + END, declared=3), track()),
+    "no_end_of_track": smf(chunk(ONE_NOTE)),
+    "events_after_track_end": smf(chunk(b"\0" + END + ONE_NOTE)),
+    "damaged_track": smf(GOOD, chunk(b"\0" + END + b"\0\x3c\x50")),
+    "running_status": smf(chunk(b"\0\x90\x3c\x50\0\xf0\1\xf7\x60\x3c\0\0" + END)),
+    "system_message": smf(chunk(b"\0\xf2\1\1" + ONE_NOTE + b"\0" + END)),
+    "data_out_of_range": smf(track(note(0, 96, 60, velocity=200))),
+    "bad_tempo": smf(track((0, b"\xff\x51\3\0\0\0"), note(0, 96, 60))),
+    "bad_meter": smf(track(meter(0, 0, 4), note(0, 96, 60))),
+    "bad_key_signature": smf(track((0, b"\xff\x59\2\x09\0"), note(0, 96, 60))),
+    "tempo_outside_first_track": smf(GOOD, track(tempo(0, 90))),
+    "unclosed_notes": smf(chunk(b"\0\x90\x3c\x50\x60" + END)),
+}
+
+
+@pytest.mark.parametrize("code", DEFECTS)
+def test_a_defect_is_recovered_and_named(code):
+    assert notes_of(DEFECTS[code], "tick", "end", "key") == [(0, 96, 60)]
+    with pytest.warns(MidiWarning) as caught:
+        encode(DEFECTS[code])
+    named = {str(warning.message).partition(":")[0] for warning in caught}
+    assert named == {code, *["events_after_track_end"] * (code == "damaged_track")}
+
+
+def test_every_warning_code_has_a_case():
+    assert {code.name for code in CODES if code.severity == "warn"} == {*DEFECTS, "smpte_timing"}
+
+
+@pytest.mark.parametrize(("rate", "ticks"), [(24, 2400), (25, 2500), (29, 2997), (30, 3000)])
+def test_smpte_time_ignores_tempo(rate, ticks):
+    score = read(smf(track(tempo(0, 60), note(0, ticks, 60)), division=256 - rate << 8 | 10))
+    assert score.seconds(score.events["end"].max()) == pytest.approx(10, abs=1e-3)
+    assert [code for code, _ in score.defects] == ["smpte_timing"]
+
+
+def test_a_track_that_declares_too_much_does_not_swallow_the_next():
+    for declared in (12 + len(GOOD), 15, 5000):
+        data = smf(chunk(ONE_NOTE + b"\0" + END, declared), GOOD)
+        assert notes_of(data, "tick", "track") == [(0, 0), (0, 1)]
+
+
+@pytest.mark.parametrize("wrong_by", [0, -12, -3, 1000])
+def test_riff_is_unwrapped_whatever_size_it_declares(wrong_by):
+    inner = smf(GOOD, GOOD)
+    before = b"LIST" + struct.pack("<I", 5) + b"MThd!\0"
+    data = b"RIFF\0\0\0\0RMID" + before + b"data" + struct.pack("<I", len(inner) + wrong_by) + inner
+    assert notes_of(data, "end", "key") == [(96, 60)] * 2
+
+
+def test_overlapping_notes_close_first_in_first_out():
+    data = smf(track(on(0, 60, 10), on(240, 60, 20), off(480, 60), off(720, 60), note(720, 0, 60)))
+    assert notes_of(data, "tick", "end", "value") == [(0, 480, 10), (240, 720, 20), (720, 720, 80)]
+
+
+def test_a_note_off_prefers_its_own_track_but_reaches_others():
+    nested = smf(track(note(0, 900, 60)), track(note(100, 100, 60)))
+    assert notes_of(nested, "tick", "end") == [(0, 900), (100, 200)]
+    apart = smf(track(on(0, 60)), track(off(300, 60)))
+    assert notes_of(apart, "tick", "end") == [(0, 300)]
+    assert not read(apart).defects
+
+
+def test_a_program_belongs_to_its_channel_and_is_taken_at_note_on():
+    changes = track(program(0, 40), program(150, 41), program(0, 7, channel=1))
+    played = track(note(0, 200, 60), note(200, 9, 60), program(200, 42), note(200, 9, 61))
+    assert notes_of(smf(played, changes), "key", "program") == [(60, 40), (60, 41), (61, 42)]
+
+
+def test_tracks_that_share_a_channel_keep_their_own_programs():
+    first, second = (track(program(0, value), note(100, 9, value)) for value in (5, 40))
+    assert notes_of(smf(first, second), "key", "program") == [(5, 5), (40, 40)]
+
+
+def test_ports_have_channels_of_their_own():
+    other_port = track((0, b"\xff\x21\1\1"), program(50, 40), note(100, 9, 40), on(100, 36, 1, 9))
+    data = smf(track(program(0, 5), note(100, 9, 5)), other_port)
+    assert notes_of(data, "program", "drum") == [(5, False), (40, False), (0, True)]
+
+
+def test_the_sequences_of_type_2_follow_one_another_and_start_afresh():
+    data = smf(track(tempo(0, 60), note(0, 480, 60)), track(note(0, 480, 62)), file_type=2)
+    midi = decode(encode(data))
+    assert [(n.start, n.end) for n in midi.instruments[0].notes] == [(0, 1), (1, 1.5)]
+    assert midi.get_downbeats().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "code", "words"),
+    [
+        (smf(track(note(0, 1, 60), note(2**28 - 1, 1, 60))), "too_long", "limits.bars"),
+        (smf(track(note(0, 2**28 - 1, 60)), division=960), "too_long", "limits.bars"),
+        (smf(track(meter(0, 1, 32), note(480 * 70_000, 1, 60))), "too_long", "limits.bars"),
+        (smf(chunk(ONE_NOTE, declared=2**32 - 1)), "too_large", "limits.file_bytes"),
+        (b"MThd\x7f\xff\xff\xff" + smf(GOOD)[8:], "too_large", "limits.file_bytes"),
+        (smf(GOOD, division=0), "unreadable", "division is 0"),
+        (smf(GOOD)[:12], "unreadable", "inside its header"),
+    ],
+)
+def test_a_small_file_that_claims_much_is_refused_in_little_memory(data, code, words):
+    encode(song(0))
+    tracemalloc.start()
+    with pytest.raises(Rejected, match=words) as caught:
+        encode(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert caught.value.code == code
+    assert peak < 2**20
+
+
+def test_limits_are_adjustable(tmp_path):
+    data = song(0)
+    (tmp_path / "a.mid").write_bytes(data)
+    enough = Limits(file_bytes=len(data), events=2 * 180 + 2, bars=15)
+    assert encode(tmp_path / "a.mid", limits=enough) == encode(data)
+    for name, code in [("file_bytes", "too_large"), ("events", "too_many"), ("bars", "too_long")]:
+        for piece in (data, tmp_path / "a.mid"):
+            with pytest.raises(Rejected, match=f"{code}.*limits.{name}"):
+                encode(piece, limits=enough._replace(**{name: getattr(enough, name) - 1}))
+
+
+def test_endless_chunks_are_refused():
+    with pytest.raises(Rejected, match="65,535 chunks"):
+        encode(smf(GOOD) + b"JUNK\0\0\0\0" * 70_000)
+
+
+def test_a_long_wait_after_the_music_is_harmless():
+    padded = smf(track(note(0, 96, 60), tempo(2**28 - 1, 60)))
+    assert encode(padded) == encode(smf(track(note(0, 96, 60))))
+
+
+def test_a_missing_file_or_a_folder_is_refused(tmp_path):
+    for path in (tmp_path, tmp_path / "absent.mid"):
+        with pytest.raises(Rejected, match="unreadable"):
+            encode(path)
+
+
+@settings(max_examples=300)
+@given(
+    pieces.files,
+    st.lists(st.tuples(st.integers(4, 400), st.integers(0, 4), st.binary(max_size=4)), max_size=6),
+)
+def test_damage_is_refused_or_recovered(data, edits):
+    for at, removed, inserted in edits:
+        data = data[:at] + inserted + data[at + removed :]
+    check(data)
+
+
+def test_a_file_cut_anywhere_keeps_the_notes_before_the_cut():
+    data = smf(track(tempo(0, 90), *(note(100 * k, 50, 60 + k) for k in range(9))))
+    counts = [len(read(data[:stop]).of_kind(NOTE)) for stop in range(22, len(data) + 1)]
+    assert counts == sorted(counts)
+    assert set(counts) == set(range(10))

@@ -1,0 +1,194 @@
+import gzip
+import io
+import json
+import random
+import tarfile
+import tracemalloc
+import zipfile
+
+import pytest
+
+from batchwright.errors import SourceError
+from batchwright.kinds.midi import KIND, Limits, tokenize_folder
+from batchwright.kinds.midi.sources import list_samples, read_sample
+from tests.midi.smf import song, write_files
+
+FILES = {"b/två $x.MID": song(1), "a.kar": song(2), "b/c.rmi": song(3)}
+LITTER = {"__MACOSX/b/._c.rmi": b"x", "._a.kar": b"x", "notes.txt": b"x"}
+
+
+def scan(source, listing=True, **limits):
+    warnings = []
+    samples = list_samples(source, Limits(**limits), listing, warnings.append)
+    return {sample.id: sample for sample in samples}, warnings
+
+
+def codes(source, **limits):
+    return {name: [f.code for f in s.findings] for name, s in scan(source, **limits)[0].items()}
+
+
+def splits(source, **options):
+    return {name: sample.split for name, sample in scan(source, **options)[0].items()}
+
+
+def pack(path, files):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+        return path
+    with tarfile.open(path, f"w:{path.name.partition('.tar')[2][1:]}") as archive:
+        for name, content in files.items():
+            info = tarfile.TarInfo(f"./{name}")
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return path
+
+
+def test_a_folder_lists_its_midi_files_in_order_and_nothing_else(tmp_path):
+    write_files(tmp_path, FILES | LITTER)
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    assert list(scan(tmp_path)[0]) == sorted(FILES)
+
+
+@pytest.mark.parametrize("name", ["x.zip", "x.tar", "x.tar.gz", "x.tar.bz2", "x.tar.xz"])
+def test_an_archive_is_read_in_place_in_any_order(tmp_path, name):
+    samples, _ = scan(pack(tmp_path / name, LITTER | FILES))
+    assert set(samples) == set(FILES)
+    for sample in [*samples.values(), *reversed(samples.values())]:
+        sample.digests = ["version"]
+        assert read_sample(sample, tmp_path, Limits()) == FILES[sample.id]
+    assert set(scan(tmp_path)[0]) == {f"{name}/{member}" for member in FILES}
+    assert list(tmp_path.iterdir()) == [tmp_path / name]
+
+
+def test_a_members_digest_follows_its_content_alone(tmp_path):
+    before = scan(pack(tmp_path / "1.zip", FILES))[0]
+    after = scan(pack(tmp_path / "2.tar", {"new.mid": song(4), **FILES, "a.kar": song(5)}))[0]
+    assert [name for name in FILES if before[name].digest != after[name].digest] == ["a.kar"]
+
+
+def test_odd_members_are_each_accounted_for(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive, pytest.warns(match="Duplicate"):
+        archive.writestr("a.mid", song(1))
+        archive.writestr("a.mid", song(2))
+        archive.writestr("damaged.mid", b"checksum")
+        archive.writestr("inner.zip", b"")
+        archive.writestr("lzma.mid", song(3), zipfile.ZIP_LZMA)
+        archive.writestr("large.mid", bytes(5001))
+    path = tmp_path / "x.zip"
+    path.write_bytes(path.read_bytes().replace(b"checksum", b"CHECKSUM"))
+    assert codes(path, file_bytes=5000) == {
+        "a.mid": [],
+        "a.mid#2": [],
+        "damaged.mid": ["unreadable"],
+        "inner.zip": ["bad_archive"],
+        "large.mid": ["too_large"],
+        "lzma.mid": ["unreadable"],
+    }
+
+
+@pytest.mark.parametrize("name", ["x.zip", "x.tar", "x.tar.gz"])
+def test_an_archive_that_is_cut_short_is_never_taken_for_whole(tmp_path, name):
+    path = pack(tmp_path / name, {f"{k}.mid": random.Random(k).randbytes(9000) for k in range(9)})
+    path.write_bytes(path.read_bytes()[:40_000])
+    assert codes(tmp_path)[name] == ["bad_archive"]
+    with pytest.raises(SourceError, match="Download or pack it again"):
+        scan(path)
+
+
+def test_a_damaged_tar_header_does_not_hide_the_rest(tmp_path):
+    path = pack(tmp_path / "x.tar", FILES)
+    path.write_bytes(path.read_bytes().replace(b"./a.kar", b"./A.kar"))
+    assert codes(tmp_path)["x.tar"] == ["bad_archive"]
+
+
+@pytest.mark.parametrize("name", ["x.zip", "x.tar.gz"])
+def test_expansion_is_limited(tmp_path, name):
+    pack(tmp_path / name, {f"{k}.mid": bytes(200_000) for k in range(30)})
+    assert codes(tmp_path, file_bytes=200_000)[name] == ["archive_too_large"]
+    assert not any(codes(tmp_path, file_bytes=200_000, archive_ratio=5000).values())
+
+
+def test_a_tar_header_that_declares_gigabytes_is_not_loaded(tmp_path):
+    info = tarfile.TarInfo("name")
+    info.type, info.size = tarfile.GNUTYPE_LONGNAME, 2**32
+    (tmp_path / "x.tgz").write_bytes(gzip.compress(info.tobuf() + bytes(2**23)))
+    tracemalloc.start()
+    found = codes(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == {"x.tgz": ["bad_archive"]}
+    assert peak < 2**21
+
+
+def test_split_folders_decide(tmp_path):
+    names = {"v1/Train/a.mid": "train", "v1/val/test/b.mid": "valid", "v1/c.mid": None}
+    write_files(tmp_path, dict.fromkeys(names, b""))
+    pack(tmp_path / "test.zip", {"d.mid": b""})
+    assert splits(tmp_path) == {**names, "test.zip/d.mid": "test"}
+    assert KIND.detect(tmp_path, {}).summary == (
+        "4 MIDI files, with splits of their own (1 train, 1 valid, 1 test)"
+    )
+
+
+def test_a_band_called_train_is_not_a_split(tmp_path):
+    write_files(tmp_path, dict.fromkeys(["Train/a.mid", "Toto/b.mid", "U2/c.mid"], b""))
+    assert set(splits(tmp_path).values()) == {None}
+    assert "Train" in scan(tmp_path)[1][0]
+
+
+ROWS = [
+    {"composer": "Bach, J. S.", "split": "train", "midi_filename": "2004/a.midi"},
+    {"composer": "Dvořák", "split": "validation", "midi_filename": "2004/b.midi"},
+]
+CSV = (
+    'composer,split,midi_filename\n"Bach, J. S.",train,2004/a.midi\nDvořák,validation,2004/b.midi\n'
+)
+PIECES = {"m/2004/a.midi": b"", "m/2004/b.midi": b""}
+LISTINGS = {
+    "plain.csv": CSV,
+    "excel.csv": "\ufeffMy pieces;;\r\n\r\nComposer;Split;File\r\nB;Train;2004\\a.midi\r\n;val;b\r\n",
+    "wide.tsv": "split\tfile\ntrain\ta.midi\ndev\t./2004/b.midi\n".encode("utf-16"),
+    "records.json": json.dumps(ROWS),
+    "columns.json": json.dumps({k: {str(n): r[k] for n, r in enumerate(ROWS)} for k in ROWS[0]}),
+    "by_file.json": json.dumps({row["midi_filename"]: {"split": row["split"]} for row in ROWS}),
+    "by_split.json": json.dumps({"train": ["2004/a.midi"], "valid": ["2004/b.midi"]}),
+    "lines.jsonl": "\n".join(map(json.dumps, ROWS)),
+}
+
+
+@pytest.mark.parametrize("name", LISTINGS)
+def test_a_listing_in_the_source_decides(tmp_path, name):
+    files = {**PIECES, f"m/{name}": LISTINGS[name], "m/other.csv": "a,b\n1,2\n"}
+    expected = {"m/2004/a.midi": "train", "m/2004/b.midi": "valid"}
+    assert splits(write_files(tmp_path / "f", files)) == expected
+    assert splits(pack(tmp_path / "x.zip", files)) == expected
+    assert set(splits(tmp_path / "f", listing=False).values()) == {None}
+
+
+def test_a_listings_columns_are_kept_and_its_gaps_reported(tmp_path):
+    write_files(tmp_path, {**PIECES, "m/new.mid": b"", "m/l.csv": CSV + "X,test,gone.midi\n"})
+    samples, warnings = scan(tmp_path)
+    assert samples["m/2004/b.midi"].columns == {"composer": "Dvořák", "folder": "m/2004"}
+    assert ["1 row" in warnings[0], "1 file" in warnings[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("row", "fault"), [("X,test,2004/a.midi", "also listed in train"), ("X,fold1,a", "'fold1'")]
+)
+def test_a_listing_that_cannot_be_followed_stops_the_scan(tmp_path, row, fault):
+    with pytest.raises(SourceError, match=fault):
+        scan(write_files(tmp_path, {**PIECES, "m/l.csv": CSV + row}))
+
+
+def test_a_named_listing_must_name_the_files(tmp_path):
+    with pytest.raises(SourceError, match="names files like"):
+        scan(write_files(tmp_path, PIECES), listing=("l.csv", b"file,split\nz.mid,train\n"))
+
+
+def test_an_archive_gives_the_ids_of_its_folder(tmp_path):
+    loose = tokenize_folder(write_files(tmp_path / "f", FILES), 30)
+    packed = tokenize_folder(pack(tmp_path / "x.zip", FILES), 30)
+    assert (packed.names, packed.ids.tolist()) == (loose.names, loose.ids.tolist())
+    assert loose[-1].tolist() == loose.tokenizer.encode(FILES[loose.names[-1]])
