@@ -15,6 +15,7 @@ from typing import Any
 from markupsafe import Markup
 
 from batchwright import terminal
+from batchwright.report.expectations import is_of_whole_table
 from batchwright.report.folder import page_name
 from batchwright.report.rendering import TEMPLATES, render
 from batchwright.validation.judge import quiet
@@ -56,6 +57,8 @@ def data_docs(name: str, results: Sequence[Mapping[str, Any]]) -> bytes:
         view = DefaultJinjaPageView()
         view.env.loader = ChoiceLoader([FileSystemLoader(TEMPLATES / "data_docs"), view.env.loader])
         content = stand_ins.restore(view.render(document))
+    # The suite has no page of its own here.
+    content = content.replace(f"../../../../expectations/{name}.html", page_name(name))
     logo = files("great_expectations") / "render/view/static/images/short-logo.png"
     return render(
         "data_docs.html",
@@ -80,7 +83,11 @@ def _suite_result(name: str, results: Sequence[Mapping[str, Any]]) -> Any:
             "unsuccessful_expectations": len(results) - passed,
             "success_percent": 100 * passed / len(results),
         },
-        meta={"great_expectations_version": gx.__version__, "run_id": {"run_name": name}},
+        meta={
+            "great_expectations_version": gx.__version__,
+            "run_id": {"run_name": name},
+            "batch_spec": {"data_asset_name": "the sample table"},
+        },
     )
 
 
@@ -88,30 +95,24 @@ def _result(stored: Mapping[str, Any]) -> Any:
     from great_expectations.core import ExpectationValidationResult
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-    kwargs, examples = dict(stored["kwargs"]), stored["examples"]
+    kwargs = dict(stored["kwargs"])
     if stored["when"]:
         column, value = stored["when"]
         kwargs.update(row_condition=f"{column}=={value}", condition_parser="pandas")
-    result = {
+    configuration = ExpectationConfiguration(type=stored["type"], kwargs=kwargs)
+    return ExpectationValidationResult(stored["success"], configuration, _details(stored))
+
+
+def _details(stored: Mapping[str, Any]) -> dict[str, Any]:
+    if is_of_whole_table(stored):
+        return {"observed_value": stored["observed"]}
+    rows = [{"id": example["id"], "value": str(example["value"])} for example in stored["examples"]]
+    counts = Counter(row["value"] for row in rows)
+    return {
         "element_count": stored["evaluated"],
         "unexpected_count": stored["unexpected"],
         "unexpected_percent": 100 * stored["unexpected"] / stored["evaluated"],
+        "partial_unexpected_counts": [{"value": v, "count": n} for v, n in counts.items()],
+        "unexpected_index_column_names": ["id"],
+        "unexpected_index_list": rows,
     }
-    if examples:
-        values = [str(example["value"]) for example in examples]
-        result["partial_unexpected_list"] = values
-        result["partial_unexpected_counts"] = [
-            {"value": value, "count": count} for value, count in Counter(values).items()
-        ]
-        result["unexpected_index_column_names"] = ["id"]
-        result["partial_unexpected_index_list"] = [
-            {"id": example["id"], kwargs.get("column", "value"): value}
-            for example, value in zip(examples, values, strict=True)
-        ]
-    elif stored["observed"] is not None and not stored["type"].startswith(_OF_EACH_ROW):
-        result = {"observed_value": stored["observed"]}
-    configuration = ExpectationConfiguration(type=stored["type"], kwargs=kwargs)
-    return ExpectationValidationResult(stored["success"], configuration, result)
-
-
-_OF_EACH_ROW = ("expect_column_values_to_be_between", "expect_column_pair_values_to_be_equal")

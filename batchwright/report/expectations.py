@@ -1,7 +1,7 @@
 """A verdict's expectations, in words."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchwright.report.rendering import number
@@ -17,8 +17,9 @@ class Check(NamedTuple):
     """`pass`, or the severity of its failure."""
     subject: str
     wanted: str
+    condition: str
     observed: str
-    unexpected: int
+    unexpected: int | None
     evaluated: int
 
 
@@ -26,26 +27,38 @@ class Limit(NamedTuple):
     column: str
     side: str
     value: float
+    only_for: str = ""
+    """Which samples it binds, where others have another limit."""
 
 
 def check_of(result: Mapping[str, Any]) -> Check:
     kwargs = result["kwargs"]
     subject = next((_listed(kwargs[key]) for key in _SUBJECTS if key in kwargs), "the table")
     wanted = _wanted(result["type"], {k: v for k, v in kwargs.items() if k not in _SUBJECTS})
-    if result["when"]:
-        wanted += f", where {result['when'][0]} is {result['when'][1]}"
+    condition = "where {} is {}".format(*result["when"]) if result["when"] else ""
     state = "pass" if result["success"] else result["severity"]
-    counts = result["unexpected"], result["evaluated"]
-    return Check(result["code"], state, subject, _cut(wanted), _cut(_observed(result)), *counts)
+    counts = None if is_of_whole_table(result) else result["unexpected"], result["evaluated"]
+    observed = _cut(_observed(result))
+    return Check(result["code"], state, subject, _cut(wanted), condition, observed, *counts)
 
 
-def limits_of(result: Mapping[str, Any]) -> list[Limit]:
-    kwargs = result["kwargs"]
-    bounds = {side: kwargs.get(f"{side}_value") for side in ("min", "max")}
+def is_of_whole_table(result: Mapping[str, Any]) -> bool:
+    """Whether it judges one figure, such as a mean, rather than each sample."""
+    has_figure = result["observed"] is not None and result["type"] not in (_BETWEEN, _EQUAL)
+    return has_figure and not result["examples"]
+
+
+def limits_of(results: Sequence[Mapping[str, Any]]) -> list[Limit]:
+    conditions: dict[tuple[str, str], dict[float, list[str]]] = {}
+    for result in (result for result in results if result["type"] == _BETWEEN):
+        for side in ("min", "max"):
+            if isinstance(value := result["kwargs"].get(f"{side}_value"), int | float):
+                by_value = conditions.setdefault((result["kwargs"]["column"], side), {})
+                by_value.setdefault(value, []).extend(map(str, (result["when"] or ())[1:]))
     return [
-        Limit(kwargs["column"], side, value)
-        for side, value in bounds.items()
-        if result["type"] == _BETWEEN and isinstance(value, int | float)
+        Limit(column, side, value, ", ".join(names) if len(by_value) > 1 else "")
+        for (column, side), by_value in conditions.items()
+        for value, names in by_value.items()
     ]
 
 

@@ -31,11 +31,19 @@ class Histogram:
     ticks: list[tuple[float, str]]
     lines: list[tuple[float, Limit]]
     distant: list[Limit]
-    """Limits so far from the data that drawing them would squeeze it out of sight."""
+    """Limits so far from the data that a line for them would squeeze it out of sight."""
     is_log: bool
     low: float
     median: float
     high: float
+
+    @property
+    def is_constant(self) -> bool:
+        return self.low == self.high
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [*(limit for _, limit in self.lines), *self.distant]
 
     @property
     def tallest(self) -> int:
@@ -85,7 +93,7 @@ def histogram(
     outward = {"min": -0.5, "max": 0.5} if is_whole else {"min": 0, "max": 0}
     lines = [(min(1, max(0, place(x.value + outward[x.side]))), x) for x in near]
     distant = [limit for limit in limits if limit not in near]
-    return Histogram(column, bars, ticks, lines, distant, is_log, low, median, high)
+    return Histogram(column, bars, ticks, sorted(lines), distant, is_log, low, median, high)
 
 
 def _is_near(limit: float, low: float, high: float, scale: _Scale) -> bool:

@@ -14,7 +14,7 @@ from batchwright.report.changes import TITLES, compare, setting_text
 from batchwright.report.expectations import check_of, limits_of
 from batchwright.report.findings import finding_groups
 from batchwright.report.histograms import Histogram, histogram
-from batchwright.report.previews import playable_notes, previews, typical_rows
+from batchwright.report.previews import lightened, playable_notes, previews, typical_rows
 from batchwright.report.rendering import render
 from batchwright.report.versions import Commit, Committed, OnDisk
 from batchwright.store.built import Built
@@ -53,7 +53,7 @@ def dataset_page(
     if verdict:
         shown["checks"] = [check_of(result) for result in verdict["expectations"]]
         shown["groups"] = finding_groups(workspace.built / name, verdict["codes"])
-        shown["histograms"] = _histograms(outcome, verdict)
+        shown["histograms"] = _histograms(outcome, verdict["expectations"])
         shown["settings"] = dict(sorted(OnDisk(workspace).settings(name).items()))
         with section("changes"):
             old = commit and Committed(workspace, commit, use_remote=False)
@@ -64,7 +64,8 @@ def dataset_page(
             built = Built(workspace, name)
             shown["balance"] = balance_of(built)
             shown["tables"] = get_kind(built.kind).report_tables(built)
-            shown["previews"] = previews(built, typical_rows(built, "train", _PREVIEWS))
+            items = previews(built, typical_rows(built, "train", _PREVIEWS))
+            shown["previews"] = list(map(lightened, items))
     html = render(
         "dataset.html",
         **card,
@@ -81,19 +82,17 @@ def dataset_page(
     return Page(html, not gaps)
 
 
-def _histograms(outcome: Outcome, verdict: Mapping[str, Any]) -> list[Histogram]:
-    """Of the kind's chosen columns, and of any other on which a limit tripped."""
-    folder = outcome.records["validate"].folder
-    limits = list(dict.fromkeys(x for result in verdict["expectations"] for x in limits_of(result)))
-    failed = [x.column for r in verdict["expectations"] if not r["success"] for x in limits_of(r)]
-    chosen: Sequence[str] = ()
+def _histograms(outcome: Outcome, results: Sequence[Mapping[str, Any]]) -> list[Histogram]:
+    """Of the kind's chosen columns, and of any other whose limit tripped, unless that is a flag."""
+    folder, limits = outcome.records["validate"].folder.parent, limits_of(results)
+    tripped = limits_of([result for result in results if not result["success"]])
+    wanted = [limit.column for limit in tripped if limit.value != 0]
     with suppress(UsageError):  # The package that has the kind may be gone.
-        chosen = get_kind(
-            read_json(folder.parent / "manifest/settings/validate.json")["kind"]
-        ).histograms
-    present = pq.read_schema(folder / SAMPLES).names
-    columns = [column for column in dict.fromkeys([*chosen, *failed]) if column in present]
-    table = read_table(folder.parent, ["status", *columns])
+        kind = get_kind(read_json(folder / "manifest/settings/validate.json")["kind"])
+        wanted = [*kind.histograms, *wanted]
+    present = pq.read_schema(folder / "validate" / SAMPLES).names
+    columns = [column for column in dict.fromkeys(wanted) if column in present]
+    table = read_table(folder, ["status", *columns])
     is_accepted = (table["status"] == "accepted").to_numpy()
     drawn = (
         histogram(

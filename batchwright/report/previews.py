@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from batchwright.display import Attachment, Block
+from batchwright.display import Attachment, Block, Picture
 from batchwright.errors import BatchwrightError, UsageError
 from batchwright.kinds import dataset_class
 from batchwright.samples import SPLITS
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MIDI_TYPES = ("audio/midi", "audio/x-midi", "audio/mid")
 _MOST_NOTES = 5000
+_PICTURE_BYTES = 400_000
 
 
 class Preview(NamedTuple):
@@ -39,6 +40,27 @@ def previews(built: Built, rows: Iterable[int]) -> list[Preview]:
         dataset, index = datasets[split], int(built.lists[split].searchsorted(row))
         made.append(Preview(dataset.ids[index], split, dataset.preview(index)))
     return made
+
+
+def lightened(preview: Preview) -> Preview:
+    """With photographs as small JPEGs, so that a report stays quick to open and to send."""
+    pictures = sum(isinstance(block, Picture) for block in preview.blocks)
+    blocks = [
+        block._replace(png=_as_jpeg(block.png, 640 if pictures <= 4 else 256))
+        if isinstance(block, Picture) and len(block.png) > _PICTURE_BYTES / pictures
+        else block
+        for block in preview.blocks
+    ]
+    return preview._replace(blocks=blocks)
+
+
+def _as_jpeg(png: bytes, side: int) -> bytes:
+    from PIL import Image
+
+    image, content = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(content, "JPEG", quality=88)
+    return min(png, content.getvalue(), key=len)
 
 
 def typical_rows(built: Built, split: str, count: int) -> list[int]:

@@ -14,6 +14,8 @@ from markupsafe import Markup, escape
 from batchwright import __version__, terminal
 
 TEMPLATES = Path(__file__).parent / "templates"
+_PERCENTAGE = re.compile(r"([0-9]+(?:\.[0-9]+)?)%")
+_PICTURE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _CODE = re.compile("`([^`\n]+)`")
 
 
@@ -44,8 +46,17 @@ def words(key: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def data_uri(content: bytes, media_type: str = "image/png") -> str:
+def data_uri(content: bytes) -> str:
+    """Whatever is not a picture gets a type that browsers only ever download."""
+    types = (name for start, name in _PICTURE_TYPES.items() if content.startswith(start))
+    media_type = next(types, "application/octet-stream")
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _share_in(cell: Any) -> float | None:
+    """The share that a cell such as "12.5%" gives."""
+    found = _PERCENTAGE.fullmatch(cell) if isinstance(cell, str) else None
+    return float(found[1]) / 100 if found and float(found[1]) <= 100 else None
 
 
 def _with_code(text: str) -> Markup:
@@ -72,6 +83,7 @@ def _environment() -> Environment:
         percent=percent,
         words=words,
         data_uri=data_uri,
+        share_in=_share_in,
         with_code=_with_code,
         counted=terminal.counted,
         size=terminal.size,
