@@ -45,14 +45,19 @@ def add_demo(workspace: Workspace) -> list[str]:
     """Generates a small dataset of each kind, named after it. Returns the names that are new."""
     names = [name for name in SHIPPED if name not in dataset_entries(workspace)]
     for name in names:
-        kind, relative = get_kind(name), Path("data", "demo", name)
-        (workspace.root / relative).mkdir(parents=True, exist_ok=True)
-        entry = {"kind": name, "source": ".", **kind.write_demo(workspace.root / relative)}
-        for setting in ("source", *kind.path_settings):
-            if (path := value_at(entry, setting)) is not None:
-                set_at(entry, setting, (relative / path).as_posix())
-        save_dataset(workspace, name, entry)
+        save_dataset(workspace, name, demo_entry(name, workspace.root, Path("data", "demo", name)))
     return names
+
+
+def demo_entry(kind_name: str, root: Path, place: Path) -> dict[str, Any]:
+    """Writes a kind's demo data to `place` under `root`, and returns its settings."""
+    kind = get_kind(kind_name)
+    (root / place).mkdir(parents=True, exist_ok=True)
+    entry = {"kind": kind_name, "source": ".", **kind.write_demo(root / place)}
+    for setting in ("source", *kind.path_settings):
+        if (path := value_at(entry, setting)) is not None:
+            set_at(entry, setting, (place / path).as_posix())
+    return entry
 
 
 def _merged_pipeline(path: Path) -> dict[str, Any] | None:

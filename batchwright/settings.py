@@ -149,6 +149,18 @@ def fields_of(section: type[Section]) -> dict[str, Any]:
     return {field.alias or name: field for name, field in section.model_fields.items()}
 
 
+def described_settings(section: type[Section], prefix: str = "") -> dict[str, Any]:
+    """Pydantic's description of each single setting, by dotted path."""
+    found = {}
+    for key, field in fields_of(section).items():
+        inner = section_in(field.annotation)
+        if inner is None or field.description:
+            found[prefix + key] = field
+        if inner is not None:
+            found |= described_settings(inner, f"{prefix}{key}.")
+    return found
+
+
 def section_in(annotation: Any) -> type[Section] | None:
     if not get_args(annotation) and isinstance(annotation, type):
         return annotation if issubclass(annotation, Section) else None

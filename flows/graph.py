@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,6 +104,7 @@ class Graph:
 def open_graph(workspace: Workspace) -> Iterator[Graph]:
     os.environ["DVC_NO_ANALYTICS"] = "1"
     with (
+        chdir(workspace.root),  # DVC checks some of its paths against the current folder.
         set_loggers_level(logging.INFO if terminal.verbose() else logging.CRITICAL),
         _explained(),
         Repo(str(workspace.root), _wait_for_lock=True) as repo,

@@ -70,7 +70,12 @@ def _run_steps(graph: Graph, steps: list[Step]) -> dict[str, BatchwrightError]:
     finished: dict[str, State[Any]] = {}
     failures: dict[str, BatchwrightError] = {}
     for step in steps:
-        if any(name not in finished for name in step.upstream):
+        if waiting := [name for name in step.upstream if name not in finished]:
+            if step.dataset:
+                blocked = BatchwrightError(
+                    f"It needs the stage {waiting[0]}, which did not finish."
+                )
+                failures.setdefault(step.dataset, blocked)
             continue
         named = stage.with_options(name=step.stage, task_run_name=step.name)
         upstream: Any = [finished[name] for name in step.upstream]

@@ -13,7 +13,6 @@ from typing import Any
 from batchwright.context import Context
 from batchwright.errors import BatchwrightError, UsageError
 from batchwright.settings import parse, set_at, value_at
-from batchwright.workspace import STAGES
 
 
 class Lender:
@@ -51,12 +50,10 @@ class Lender:
         return replace(other, folder=folder, borrowers=(*borrower.borrowers, borrower.name))
 
     def _build(self, other: Context[Any], through: str) -> None:
-        from batchwright.tasks.running import is_current, run_stage
+        from batchwright.tasks.running import run_stale_stages
 
         try:
-            for stage in STAGES[: STAGES.index(through) + 1]:
-                if stage == "manifest" or not is_current(other.folder, stage):
-                    run_stage(other, stage)
+            run_stale_stages(other, through)
         except BatchwrightError as error:
             raise type(error)(f"It needs the dataset {other.name}. {error}") from None
 

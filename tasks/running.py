@@ -43,6 +43,13 @@ def run_stage(context: Context[Any], stage: str) -> None:
             write_record(folder, inputs, files.digest)
 
 
+def run_stale_stages(context: Context[Any], through: str) -> None:
+    """Builds without DVC, which records nothing of it."""
+    for stage in STAGES[: STAGES.index(through) + 1]:
+        if stage == "manifest" or not is_current(context.folder, stage):
+            run_stage(context, stage)
+
+
 def is_current(folder: Path, stage: str) -> bool:
     """Whether a dataset's artifact is whole, and was made from those before it as they are."""
     records = {name: read_record(folder / name) for name in STAGES[: STAGES.index(stage) + 1]}

@@ -17,7 +17,7 @@ from batchwright.validation.against import report_benchmark_leaks
 from batchwright.validation.collecting import Collected, add_columns, collect
 from batchwright.validation.exclusion import exclude_where, excluded_ids
 from batchwright.validation.groups import group_names, report_duplicates, report_leaks
-from batchwright.validation.judge import judge
+from batchwright.validation.judge import columns_of, judge
 from batchwright.validation.ledger import Ledger
 from batchwright.validation.metadata import join_metadata, read_metadata
 from batchwright.validation.pictures import write_histogram, write_thumbnails
@@ -26,6 +26,8 @@ from batchwright.validation.verdict import verdict_of
 
 _LEADING = ["id", "status", "code", "split", "group"]
 _TRAILING = ["warnings", "message", "given_split", "source", "digest"]
+_DECIDED = {"status", "code", "split", "group", "warnings", "message"}
+"""Expectations on these columns wait for the splits, and judge the samples accepted by then."""
 
 
 def run(context: Context[Any], folder: Path) -> dict[str, Any]:
@@ -36,11 +38,15 @@ def run(context: Context[Any], folder: Path) -> dict[str, Any]:
     table = collected.table
 
     judged = collected.measured & ~exclude_where(table, settings.exclude, ledger)
-    constraints, own = kind.constraints(context), settings.validation.expectations
-    judgement = judge(table, judged, constraints, own, ledger)
-    context.warnings += judgement.warnings
+    early = dict(enumerate(settings.validation.expectations))
+    late = {n: early.pop(n) for n in list(early) if _DECIDED.intersection(columns_of(early[n]))}
+    judgement = judge(table, judged, kind.constraints(context), early, ledger)
 
     _split(collected, context, ledger)
+    if late:
+        decided = _with_status(table, ledger.findings(table["id"]), ledger)
+        judgement += judge(decided, ledger.accepted.copy(), [], late, ledger)
+    context.warnings += judgement.warnings
     findings = ledger.findings(table["id"])
     table = _with_status(table, findings, ledger)
     verdict = verdict_of(

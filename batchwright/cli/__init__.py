@@ -32,8 +32,6 @@ def create_app() -> App:
     for title, names in COMMANDS.items():
         group = Group.create_ordered(title)
         for place, name in enumerate(names):
-            if not os.path.exists(f"{__path__[0]}/{name}.py"):  # TEMPORARY
-                continue
             command = getattr(import_module(f"{__name__}.{name}"), name)
             app.command(command, group=group, sort_key=place)
     app.register_install_completion_command()

@@ -53,8 +53,6 @@ def run(
         if name in failures:
             # An earlier validation's counts would mislead beside a failure to scan.
             _summarise(outcome, "failed", counts=bool(outcome.verdict and not outcome.complete))
-        elif not outcome.complete or failures.keys() - set(chosen):
-            _summarise(outcome, "not rebuilt" if outcome.records == before[name] else "built")
         else:
             _summarise(outcome, "fresh" if outcome.records == before[name] else "built")
             built.append(name)

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -32,15 +32,30 @@ class Judgement:
     """Users' expectations that the table as a whole has failed."""
     warnings: list[str]
 
+    def __add__(self, other: "Judgement") -> "Judgement":
+        return Judgement(
+            self.results + other.results,
+            self.failures + other.failures,
+            self.warnings + other.warnings,
+        )
+
+
+def columns_of(rule: Expectation) -> list[str]:
+    named = [rule.kwargs[key] for key in ("column", "column_A", "column_B") if key in rule.kwargs]
+    return [str(column) for column in (*named, *(rule.kwargs.get("column_list") or ()))]
+
 
 def judge(
     table: pd.DataFrame,
     measured: np.ndarray,
     constraints: Sequence[Constraint],
-    own: Sequence[Expectation],
+    own: Mapping[int, Expectation],
     ledger: Ledger,
 ) -> Judgement:
-    """Adds to `ledger` a finding for each of the `measured` rows that fails an expectation."""
+    """Adds to `ledger` a finding for each of the `measured` rows that fails an expectation.
+
+    `own` are the user's, by their places in `validate.expectations`.
+    """
     judgement, rows = Judgement([], [], []), table[measured]
     if rows.empty:
         return judgement
@@ -49,7 +64,7 @@ def judge(
         for constraint in constraints:
             if result := _judge_constraint(checker, rows, constraint, ledger):
                 judgement.results.append(result)
-        for place, expectation in enumerate(own):
+        for place, expectation in own.items():
             try:
                 _judge_own(checker, rows, expectation, ledger, judgement)
             except UsageError as error:
@@ -145,9 +160,7 @@ def _judge_constraint(
 def _judge_own(
     checker: _Checker, rows: pd.DataFrame, rule: Expectation, ledger: Ledger, judgement: Judgement
 ) -> None:
-    keys = ("column", "column_A", "column_B")
-    columns = [rule.kwargs[key] for key in keys if key in rule.kwargs]
-    columns += rule.kwargs.get("column_list") or []
+    columns = columns_of(rule)
     require_columns(columns, rows.columns)
     code = rule.code or rule.type
     ledger.codes.setdefault(code, Code(code, rule.severity, "One of `validate.expectations`."))
@@ -157,15 +170,15 @@ def _judge_own(
     failing = sorted(result.get("unexpected_index_list") or ())
     arguments = ", ".join(f"{key}={value!r}" for key, value in rule.kwargs.items())
     wanted, remedy = f"{rule.type}({arguments})", "Mend the data, or change validate.expectations."
+    observed = _plain(result.get("observed_value"))
     if not result["success"]:
         for row, values in _records(rows[columns], failing):
             seen = ", ".join(f"{column} is {value!r}" for column, value in values.items())
             ledger.add(row, Finding(code, f"{seen}, which fails {wanted}. {remedy}"))
         if not failing:
             notes = judgement.failures if ledger.severity(code) == "reject" else judgement.warnings
-            seen = str(_plain(result.get("observed_value")))[:200]
-            notes.append(f"The sample table fails {wanted}, with {seen}. {remedy}")
-    observed = _plain(result.get("observed_value"))
+            seen = "" if observed is None else f", with {str(observed)[:200]}"
+            notes.append(f"The sample table fails {wanted}{seen}. {remedy}")
     judgement.results.append(
         {
             **_result(rule.type, rule.kwargs, code, ledger, rows, failing, columns),

@@ -1,0 +1,47 @@
+"""Builds datasets with the real stages in this process, which is quicker than either driver."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from batchwright.context import Context
+from batchwright.params import read_yaml
+from batchwright.store.hashing import sha256_file
+from batchwright.tasks.running import run_stale_stages
+from batchwright.workspace import Workspace
+
+Folder = str | os.PathLike[str]
+
+
+def configure(root: Folder, name: str, **settings: Any) -> Path:
+    """Writes one dataset's settings, in place of any that it had, and returns the workspace."""
+    root = Path(root).resolve()
+    root.mkdir(parents=True, exist_ok=True)
+    (root / "dvc.yaml").touch()
+    params = dict(read_yaml(root / "params.yaml"))
+    params.setdefault("datasets", {})[name] = settings
+    text = json.dumps(params, indent=1, default=str, ensure_ascii=False)
+    (root / "params.yaml").write_text(text, encoding="utf-8")
+    return root
+
+
+def build(root: Folder, name: str, through: str = "loader", **settings: Any) -> Path:
+    """Runs the stale stages, after writing `settings` if there are any. Returns the workspace."""
+    root = configure(root, name, **settings) if settings else Path(root).resolve()
+    main = sys.modules["__main__"]
+    if getattr(main, "__file__", None) == "<stdin>":
+        del main.__file__  # Worker processes would try to import it.
+    run_stale_stages(Context.load(Workspace(root), name), through)
+    return root
+
+
+def artifact_hashes(root: Folder, name: str = "") -> dict[str, str]:
+    """The hash of every built file of one dataset, or of all."""
+    return file_hashes(Workspace(Path(root)).built / name)
+
+
+def file_hashes(folder: Path) -> dict[str, str]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): sha256_file(path) for path in paths}

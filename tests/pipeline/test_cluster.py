@@ -1,0 +1,73 @@
+import os
+import signal
+import threading
+
+import pytest
+from distributed import LocalCluster
+
+import batchwright
+from batchwright.errors import BatchwrightError
+from batchwright.testing import artifact_hashes, build
+from batchwright.work import cluster as cluster_module
+from batchwright.work.cluster import ClusterWorkers
+from batchwright.work.parallel import SCHEDULER_VARIABLE, WORKERS_VARIABLE
+from tests.support.commands import eventually, free_port
+from tests.support.texts import FRAGILE, write_texts
+
+FILES = {f"slow-{n}.txt": f"Text {n}" for n in range(40)} | {"crash.txt": "A", "bad.txt": b"\xff"}
+
+
+def local_cluster(workers):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=workers, threads_per_worker=1, **loopback)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(2) as cluster:
+        yield cluster
+
+
+def built(root):
+    write_texts(root / "raw", FILES)
+    return artifact_hashes(build(root, "t", **FRAGILE))
+
+
+def test_the_wrong_version_and_an_unseen_source_are_named(cluster, tmp_path, monkeypatch):
+    with pytest.raises(BatchwrightError, match=r"worker .* cannot see .*elsewhere"):
+        ClusterWorkers(cluster.scheduler_address, 10, [tmp_path / "elsewhere"])
+    monkeypatch.setattr(batchwright, "__version__", "99.0")
+    with pytest.raises(BatchwrightError, match=r"has Batchwright .*, not 99.0"):
+        ClusterWorkers(cluster.scheduler_address, 10, [])
+
+
+def test_one_worker_two_and_a_cluster_that_loses_one_build_the_same(cluster, tmp_path, monkeypatch):
+    results = []
+    for count in ("1", "2"):
+        monkeypatch.setenv(WORKERS_VARIABLE, count)
+        results.append(built(tmp_path / count))
+
+    log, victim, done_by_then = tmp_path / "dask" / "raw.log", cluster.workers[0].pid, []
+
+    def kill_midway():
+        eventually(lambda: log.exists() and log.read_text().count("slow") >= 10)
+        os.kill(victim, signal.SIGKILL)
+        done_by_then.append(log.read_text().count("slow"))
+
+    (killer := threading.Thread(target=kill_midway)).start()
+    monkeypatch.setenv(SCHEDULER_VARIABLE, cluster.scheduler_address)
+    results.append(built(tmp_path / "dask"))
+    killer.join()
+    assert done_by_then[0] < 40
+    assert cluster.scheduler.n_tasks > 5
+    assert results[0] == results[1] == results[2]
+
+
+def test_an_unreachable_scheduler_and_an_empty_cluster_are_named(monkeypatch):
+    monkeypatch.setattr(cluster_module, "_CONNECT_SECONDS", 1)
+    with pytest.raises(BatchwrightError, match="Cannot reach a Dask scheduler"):
+        ClusterWorkers(f"tcp://127.0.0.1:{free_port()}", 10, [])
+    monkeypatch.setattr(cluster_module, "_CONNECT_SECONDS", 60)
+    monkeypatch.setattr(cluster_module, "_FIRST_WORKER_SECONDS", 1)
+    with local_cluster(0) as empty, pytest.raises(BatchwrightError, match="has no workers"):
+        ClusterWorkers(empty.scheduler_address, 10, [])

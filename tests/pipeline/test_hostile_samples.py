@@ -1,0 +1,45 @@
+import pytest
+
+from batchwright.errors import BatchwrightError
+from tests.support.texts import FRAGILE, decoded, validated, write_texts
+
+
+@pytest.fixture
+def root(tmp_path):
+    write_texts(tmp_path / "raw", 30)
+    return tmp_path
+
+
+def test_a_crash_and_a_hang_are_rejected_by_name_and_never_cached(root):
+    files = {"01/crash.txt": "A", "02/hang.txt": "B"}
+    table = validated(root, files, **FRAGILE, limits={"seconds": 2})
+    expected = {"01/crash.txt": "decoder_crashed", "02/hang.txt": "decoder_hung"}
+    assert table["code"].dropna().to_dict() == expected
+    assert "SIGSEGV" in table.loc["01/crash.txt", "message"]
+    decoded(root)
+    validated(root, **FRAGILE, limits={"seconds": 1})
+    assert set(decoded(root)) == set(files)
+
+
+def test_a_killed_worker_is_not_blamed_on_its_sample(root):
+    assert set(validated(root, {"killed.txt": "A"}, **FRAGILE)["status"]) == {"accepted"}
+    assert decoded(root).count("killed.txt") == 2
+
+
+def test_an_io_error_fails_the_run_and_leaves_the_sample_innocent(root):
+    with pytest.raises(OSError, match="Input/output error"):
+        validated(root, {"flaky.txt": "A"}, **FRAGILE)
+    assert set(validated(root, **FRAGILE)["status"]) == {"accepted"}
+    assert decoded(root).count("000.txt") == 1
+
+
+def test_a_programming_error_stops_the_run(root):
+    with pytest.raises(ZeroDivisionError):
+        validated(root, {"bug.txt": "A"}, **FRAGILE)
+
+
+def test_a_file_edited_while_it_is_read_never_passes(root):
+    with pytest.raises(BatchwrightError, match=r"edited.txt changed during the run"):
+        validated(root, {"edited.txt": "Old"}, **FRAGILE)
+    table = validated(root, {"edited.txt": "Old"}, **FRAGILE)
+    assert table.loc["edited.txt", "characters"] == 3

@@ -1,0 +1,142 @@
+import os
+import signal
+import stat
+
+import httpx
+import pytest
+
+import batchwright as bw
+from batchwright.errors import UsageError
+from batchwright.flows.schedule import When
+from batchwright.workspace import Workspace
+from tests.support.commands import (
+    call,
+    end_all,
+    eventually,
+    free_port,
+    left_running,
+    new_workspace,
+    start,
+)
+from tests.support.texts import FRAGILE, write_texts
+
+
+class Served:
+    def __init__(self, root, *options):
+        self.root, ports = root, (free_port(), free_port())
+        self.ui, self.reports = (f"http://127.0.0.1:{port}" for port in ports)
+        flags = ["--port", ports[0], "--report-port", ports[1], "--workers", 1, *options]
+        self.process = start(root, "batchwright", "serve", *flags)
+        eventually(lambda: "Ctrl-C" in self.log() or self.process.poll() is not None)
+        assert self.ui in self.log() and self.reports in self.log(), self.log()
+        self.password = tuple((root / ".batchwright/password").read_text().strip().split(":"))
+
+    def log(self):
+        return self.process.log.read_text()
+
+    def post(self, path, **body):
+        answer = httpx.post(f"{self.ui}/api/{path}", json=body, auth=self.password, timeout=60)
+        return answer.raise_for_status().json()
+
+    def runs(self, *types):
+        wanted = {"state": {"type": {"any_": types}}}
+        return self.post("flow_runs/filter", flow_runs=wanted, sort="START_TIME_ASC")
+
+    def of_run(self, what, run):
+        return self.post(f"{what}/filter", flow_runs={"id": {"any_": [run["id"]]}})
+
+    def start_run(self, **parameters):
+        (deployment,) = self.post("deployments/filter")
+        return self.post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)
+
+
+@pytest.fixture
+def root(tmp_path):
+    yield (root := new_workspace(tmp_path / "w", **FRAGILE))
+    end_all(root)
+
+
+def ids(root):
+    try:
+        return set(bw.sample_table("t", root)["id"])
+    except (bw.BatchwrightError, OSError):
+        return set()
+
+
+def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(root):
+    served = Served(root, "--every", "8s")
+    assert stat.S_IMODE((root / ".batchwright/password").stat().st_mode) == 0o600
+    assert httpx.post(f"{served.ui}/api/flow_runs/filter").status_code == 401
+    foreign = httpx.get(f"{served.ui}/api/health", headers={"Origin": "http://other.test"})
+    assert "access-control-allow-origin" not in foreign.headers
+    assert "already" in call(root, "batchwright", "serve", status=2).stderr
+
+    first = eventually(lambda: served.runs("COMPLETED"))[0]
+    tasks = {t["name"]: t for t in eventually(lambda: served.of_run("task_runs", first))}
+    assert [up["id"] for up in tasks["gate@t"]["task_inputs"]["wait_for"]] == [
+        tasks["validate@t"]["id"]
+    ]
+    write_texts(root / "raw", {"new.txt": "New"})
+    eventually(lambda: "new.txt" in ids(root))
+
+    write_texts(root / "raw", {"bad.txt": b"\xff", "worse.txt": b"\xfe"})
+    failed = eventually(
+        lambda: [r for r in served.runs("FAILED") if "2 of 15" in r["state"]["message"]]
+    )[0]
+    assert "t failed validation" in failed["state"]["message"]
+    assert "unreadable" in failed["state"]["message"]
+    artifacts = {
+        artifact["key"]: artifact["data"] for artifact in served.of_run("artifacts", failed)
+    }
+    assert "worse.txt" in artifacts["t-rejections"] and "failed" in artifacts["t-summary"]
+    assert f"{served.reports}/t.html" in artifacts["t-report"]
+    assert "worse.txt" in httpx.get(f"{served.reports}/t.html").text
+
+    (block := root / "raw.block").touch()
+    write_texts(
+        root / "raw", {"blocked.txt": "Holds the run", "bad.txt": "Mended", "worse.txt": "Too"}
+    )
+    eventually(lambda: "blocked" in (root / "raw.log").read_text())
+    assert len(served.runs("RUNNING")) == 1
+    os.killpg(served.process.pid, signal.SIGKILL)
+    served.process.wait()
+    eventually(lambda: not left_running(root), 60)
+    block.unlink()
+
+    served = Served(root)
+    assert served.runs("CRASHED") and not served.runs("RUNNING", "PENDING", "SCHEDULED")
+    for _ in range(2):
+        run = served.start_run(datasets=["t"])
+        eventually(lambda run=run: run["id"] in [r["id"] for r in served.runs("COMPLETED")])
+    assert "blocked.txt" in ids(root)
+    eventually(
+        lambda: [t["state_name"] for t in served.of_run("task_runs", run)].count("Fresh") == 7
+    )
+
+    served.process.terminate()
+    served.process.wait()
+    eventually(lambda: not left_running(root), 60)
+    assert "Traceback" not in served.log()
+
+
+def test_flags_override_the_schedule_in_the_settings(tmp_path):
+    (tmp_path / "params.yaml").write_text("schedule: {cron: 0 2 * * *, timezone: Asia/Tokyo}")
+    schedule = When.chosen(Workspace(tmp_path), None, None, None).for_prefect()
+    assert (schedule.cron, schedule.timezone) == ("0 2 * * *", "Asia/Tokyo")
+    schedule = When.chosen(Workspace(tmp_path), None, "1.5h", None).for_prefect()
+    assert (schedule.cron, schedule.interval.total_seconds()) == (None, 5400)
+
+
+@pytest.mark.parametrize(
+    ("cron", "every", "timezone", "cause"),
+    [
+        ("daily", None, None, "not a cron expression"),
+        ("0 2 * * *", None, "Europe/Pariss", "Did you mean 'Europe/Paris'"),
+        ("0 2 * * *", "1h", None, "not both"),
+        (None, "soon", None, "not an interval"),
+        (None, "0s", None, "not an interval"),
+    ],
+)
+def test_a_wrong_schedule_is_explained(tmp_path, cron, every, timezone, cause):
+    with pytest.raises(UsageError, match=cause):
+        When.chosen(Workspace(tmp_path), cron, every, timezone).for_prefect()

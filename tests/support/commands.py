@@ -1,0 +1,99 @@
+"""Runs the installed commands as a user does, in an environment that is not activated."""
+
+import os
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from batchwright.scaffold import create_workspace
+from batchwright.testing import configure
+from batchwright.workspace import scripts_folder
+from tests.support.texts import TEXT, write_texts
+
+SCRIPTS = Path(scripts_folder())
+
+
+def environment(**more):
+    folders = [f for f in os.environ["PATH"].split(os.pathsep) if Path(f) != SCRIPTS]
+    people = {f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")}
+    addresses = {f"GIT_{role}_EMAIL": "test@example.com" for role in ("AUTHOR", "COMMITTER")}
+    return {**os.environ, "PATH": os.pathsep.join(folders), **people, **addresses, **more}
+
+
+def _argv(words):
+    program = SCRIPTS / words[0]
+    return [str(program if program.exists() else words[0]), *map(str, words[1:])]
+
+
+def call(folder, *words, status=0, **variables):
+    """Runs a command to its end, and checks its exit status unless that is None."""
+    result = subprocess.run(
+        _argv(words), cwd=folder, env=environment(**variables), capture_output=True, text=True
+    )
+    result.output = result.stdout + result.stderr
+    assert status in (None, result.returncode), result.output
+    return result
+
+
+def start(folder, *words, **variables):
+    """In a process group of its own. Its output goes to the file `process.log`."""
+    log = Path(folder).parent / f"{words[0]}-{time.monotonic_ns()}.log"
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            _argv(words),
+            cwd=folder,
+            env=environment(STARTED_BY_TEST_IN=str(folder), **variables),
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    process.log = log
+    return process
+
+
+def left_running(folder):
+    """The processes that came of `start` in this folder."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("STARTED_BY_TEST_IN") == str(folder):
+                found.append(process)
+    return found
+
+
+def end_all(folder):
+    for process in left_running(folder):
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def eventually(condition, seconds=240):
+    """Its first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def new_workspace(root, files=12, **settings):
+    """A real git and DVC workspace, with a dataset `t` whose source is `raw`."""
+    create_workspace(root)
+    write_texts(root / "raw", files)
+    with (root / ".gitignore").open("a") as file:
+        file.write("/raw*\n")
+    return configure(root, "t", **{**TEXT, **settings})
+
+
+def commit(root):
+    call(root, "git", "add", "-A")
+    call(root, "git", "commit", "-qm", "A version")

@@ -1,0 +1,142 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import batchwright as bw
+from batchwright.errors import UsageError
+from batchwright.store.outcome import Outcome
+from batchwright.testing import build
+from batchwright.validation.metadata import read_metadata
+from batchwright.workspace import Workspace
+from tests.support.texts import TEXT, findings, validated, write_texts
+
+COLUMNS = {"id": ["007", "010"], "artist": ["Björk", "Earth, Wind"], "score": [0.5, 1234.25]}
+CLEAN = 'id,artist,score\n007,Björk,0.5\n010,"Earth, Wind",1234.25\n'
+EUROPEAN = "id;artist;score\r\n007;Björk;0,5\r\n010;Earth, Wind;1.234,25\r\n"
+
+
+def parquet():
+    pd.DataFrame(COLUMNS).to_parquet(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace("\n", ",,\n,,,,\n").encode(),
+        CLEAN.replace("id,", " ID ,").encode(),
+        f"My songs, 2024\n\n{CLEAN}\n\n".encode(),
+        EUROPEAN.encode("utf-8-sig"),
+        f"sep=;\r\n{EUROPEAN}".encode(),
+        EUROPEAN.replace(";", "\t").encode("utf-16"),
+        pd.DataFrame(COLUMNS).to_json(orient="records", lines=True).encode(),
+        pd.DataFrame(COLUMNS).to_json(orient="records", indent=1).encode(),
+        parquet(),
+    ],
+    ids=range(12),
+)
+def test_tables_as_people_save_them_read_alike(content):
+    assert read_metadata(content, "id") == COLUMNS
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("cp1252"), r"not UTF-8 \(line 2\)"),
+        (b"name,artist\na,b\n", "metadata.id"),
+        (b"id,artist\na,Earth, Wind\n", "line 2 has more cells"),
+        (b'id,artist\na,"open\nb,c\n', "quotes"),
+        (b"id,a,a\n1,2,3\n", "two columns named 'a'"),
+        (b"id;plays\na;1,234\n", "decimals or thousands"),
+        (b'{"id": 1}\n{"id": \n', "line 2"),
+        (b"PAR1 and no more", "damaged Parquet"),
+    ],
+)
+def test_a_table_that_cannot_be_read_for_sure_names_the_cause(content, cause):
+    with pytest.raises(UsageError, match=cause):
+        read_metadata(content, "id")
+
+
+@pytest.fixture
+def songs(tmp_path):
+    write_texts(tmp_path / "raw", 40)
+    rows = [f"{n:03},artist {n % 10},{'jazz' if n < 8 else 'pop'},{n}\n" for n in range(40)]
+    (tmp_path / "songs.csv").write_text("id,artist,genre,plays\n" + "".join(rows))
+    return tmp_path
+
+
+METADATA = {"file": "songs.csv"}
+
+
+def test_no_artist_spans_splits_even_through_a_copy(songs):
+    copy = {"001.txt": (songs / "raw" / "000.txt").read_text()}
+    table = validated(songs, copy, metadata=METADATA, split={"group_by": "artist", "valid": 0.5})
+    assert set(table["split"]) == {"train", "valid"}
+    assert table.groupby("artist")["split"].nunique().max() == 1
+    assert table["group"].nunique() == 9
+
+
+def test_columns_reach_weights_and_batches(songs):
+    common = {**TEXT, "split": {"valid": 0}, "metadata": {**METADATA, "fields": ["genre", "plays"]}}
+    build(songs, "t", **common, weights={"method": "balanced", "column": "genre"})
+    dataset = bw.open_dataset("t", "train", songs)
+    assert dataset.weights == pytest.approx([1 / 16] * 8 + [1 / 64] * 32)
+    assert (dataset[9]["genre"], dataset[9]["plays"]) == ("pop", 9)
+    batch = next(iter(bw.create_loader(dataset)))
+    assert list(batch["plays"]) == [int(name[:3]) for name in batch["ids"]]
+
+    build(songs, "t", **common, weights={"method": "column", "column": "plays"})
+    assert bw.open_dataset("t", "train", songs).weights == pytest.approx(np.arange(40) / 780)
+    with pytest.raises(UsageError, match="genre is jazz for 000"):
+        build(songs, "t", **common, weights={"method": "column", "column": "genre"})
+
+
+def test_what_does_not_join_is_reported(tmp_path):
+    rows = [{"id": "a.txt", "n": 1}, {"id": "a.txt", "n": 1}, {"id": "gone.txt", "n": 2}]
+    (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    table = validated(tmp_path, {"a.txt": "A", "b.txt": "B"}, metadata={"file": "m.jsonl"})
+    assert table["n"].dropna().to_dict() == {"a.txt": 1}
+    assert list(findings(tmp_path, "no_metadata")) == ["b.txt"]
+    notes = " ".join(Outcome.read(Workspace(tmp_path), "t").warnings)
+    assert "1 row with no sample: 'gone.txt'" in notes and "repeats 1 row: 'a.txt'" in notes
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [("id,n\n007,1\n007,2\n", "two rows for '007'"), ("id,n\n7,1\n", "leading zeros")],
+)
+def test_a_join_that_would_be_wrong_is_refused(tmp_path, table, cause):
+    (tmp_path / "m.csv").write_text(table)
+    with pytest.raises(UsageError, match=cause):
+        validated(tmp_path, {"007.txt": "A"}, metadata={"file": "m.csv"})
+
+
+def test_excluded_samples_are_listed_but_do_not_fail_the_dataset(songs):
+    (songs / "skip.lst").write_bytes("030.txt\r\n\r\nbroken.txt\r\n".encode("utf-8-sig"))
+    where = [{"column": "genre", "value": "jazz"}, {"column": "plays", "op": ">=", "value": 39}]
+    exclude = {"ids": ["020.txt", "typo.txt"], "file": "skip.lst", "where": where}
+    table = validated(songs, {"broken.txt": b"\xff"}, metadata=METADATA, exclude=exclude)
+    expected = [f"{n:03}.txt" for n in (*range(8), 20, 30, 39)] + ["broken.txt"]
+    assert table["code"].dropna().to_dict() == dict.fromkeys(expected, "excluded")
+    outcome = Outcome.read(Workspace(songs), "t")
+    assert outcome.verdict["failures"] == []
+    assert "'typo.txt'" in outcome.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ({"column": "plays", "value": "3"}, "Give a number"),
+        ({"column": "genr", "value": "pop"}, "Did you mean 'genre'"),
+        ({"column": "__import__('os').getpid()", "value": 1}, "Unknown column"),
+    ],
+)
+def test_a_condition_that_could_never_hold_is_refused(songs, condition, cause):
+    with pytest.raises(UsageError, match=cause):
+        validated(songs, metadata=METADATA, exclude={"where": [condition]})
