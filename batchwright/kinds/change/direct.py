@@ -42,7 +42,7 @@ class FolderDataset(ChangeDataset):
     ) -> None:
         self.split = split
         self.rows = np.flatnonzero(crops.arrays["split"] == SPLITS.index(split))
-        self.ids = Strings(*pack_strings(ids[row] for row in self.rows))
+        self.ids = Strings(*pack_strings(ids[row] for row in self.rows.tolist()))
         self.batch_size = crops.settings["loader"]["batch_size"]
         self.rejected: list[dict[str, str]] = []
         self._serve(crops, crops.settings["task_mode"], transforms)

@@ -35,9 +35,8 @@ def measure_scene(sample: Sample, root: Path, settings: ChangeSettings) -> Measu
         for window in source.scene.windows():
             survey.add(window)
     scene = source.scene
-    footprint = (
-        scene.crs and scene.transform and [scene.crs, scene.transform, scene.height, scene.width]
-    )
+    on_map = scene.crs and scene.transform
+    footprint = (scene.crs, scene.transform, scene.height, scene.width) if on_map else None
     sketch = json.dumps({"frames": survey.telling_frames(), "footprint": footprint}).encode()
     labels = sample.spec.get("labels") or {}
     guessed = "mask" in labels and "encoding" not in labels and settings.mask.changed is None
@@ -208,7 +207,7 @@ class _Survey:
         return [digest_of(self.keys[place :: len(layers)]) for place in places]
 
     def _constant(self) -> np.ndarray:
-        return (self._highest <= self._lowest).all(axis=1)
+        return np.asarray((self._highest <= self._lowest).all(axis=1))
 
     def _key(self, array: np.ndarray) -> str:
         content = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()

@@ -75,7 +75,7 @@ def preview_blocks(
             )
         )
         facts += [["Changed pixels", counts[0]], ["Unchanged pixels", counts[1]]]
-    elif task in item and item[task].ndim == 0:
+    elif task and task in item and item[task].ndim == 0:
         facts.append([str(task), int(item[task])])
     return [*blocks, Table("Crop", ["Fact", "Value"], facts)]
 
@@ -95,7 +95,7 @@ def thumbnail(sample: Sample, root: Path, settings: ChangeSettings) -> bytes | N
                 raster = Files(root, settings.limits)[name]
                 bands = [n + 1 for n in _first_three(raster.file.count)]
                 pixels = raster.overview(bands, _THUMBNAIL_SIDE)[None].astype(np.float64)
-                valid = np.isfinite(pixels).all(axis=1)
+                valid = np.asarray(np.isfinite(pixels).all(axis=1))
                 panel = _stretched(pixels, valid, 0 if name in masks else 2)[0]
                 panels.append(_resized(panel, _THUMBNAIL_SIDE))
     if not panels:

@@ -10,7 +10,7 @@ from batchwright.store.built import Built
 def report_tables(built: Built) -> list[Table]:
     tables, info = [], built.info
     if info["labelled"]:
-        rows = []
+        rows: list[list[str | int]] = []
         for split in (name for name in SPLITS if len(built.lists[name])):
             chosen = built.lists[split]
             counts = built.arrays["changed"][chosen], built.arrays["unchanged"][chosen]

@@ -187,7 +187,9 @@ def _content(path: Path, limit: int) -> bytes:
 def _grouped(
     rows: list[dict[str, Any]], key: str, owners: list[dict[str, Any]], file: str, listing: Listing
 ) -> dict[Any, list[dict[str, Any]]]:
-    known, groups, loose = {owner["id"] for owner in owners}, defaultdict(list), []
+    known = {owner["id"] for owner in owners}
+    groups: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+    loose: list[dict[str, Any]] = []
     for row in rows:
         owned = isinstance(row.get(key), int | str) and row[key] in known
         (groups[row[key]] if owned else loose).append(row)

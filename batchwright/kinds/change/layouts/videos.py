@@ -47,12 +47,12 @@ def _date(image: Entry) -> str | None:
 
 def _assets(image: Entry) -> list[dict[str, Any]]:
     to_video = warp_matrix(image.get("warp_img_to_vid"))
-    own = [{**image, "warp_aux_to_img": None}] if image.get("file_name") else []
+    own: list[Entry] = [{**image, "warp_aux_to_img": None}] if image.get("file_name") else []
     assets = []
     for entry in (*own, *(image.get("auxiliary") or ()), *(image.get("assets") or ())):
         if not isinstance(entry["file_name"], str) or "\0" in entry["file_name"]:
             raise ValueError(f"image {image['id']} has the file_name {entry['file_name']!r}")
-        asset = {
+        asset: dict[str, Any] = {
             "file": entry["file_name"],
             "warp": _six(to_video @ warp_matrix(entry.get("warp_aux_to_img"))),
         }
