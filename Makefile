@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: setup browser run test lint bench docs test-install test-oldest pins
+
+setup: $(INSTALLED)
+
+$(INSTALLED): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or newer.")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+browser:
+	@sh scripts/install_chromium.sh
+
+run: setup
+	$(BIN)/batchwright run
+
+test: setup browser
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: setup
+	$(BIN)/python -m benchmarks $(AREAS)
+
+docs: setup
+	$(BIN)/python scripts/write_reference.py docs/reference.md
+
+# HOW is `wheel` or `git`. ISOLATED=1 installs the dependencies anew, rather than using .venv's.
+test-install: setup
+	sh scripts/check_install.sh $(or $(HOW),wheel) $(ISOLATED)
+
+test-oldest: setup browser
+	sh scripts/test_oldest.sh
+
+pins: setup
+	sh scripts/write_pins.sh

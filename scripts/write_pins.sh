@@ -1,0 +1,8 @@
+# Pins what .venv holds. Torch's local suffix goes, so that each machine gets the build that suits it.
+set -eu
+.venv/bin/pip check
+{
+    echo "# What \`make setup\` installs. \`make pins\` writes it from .venv."
+    .venv/bin/pip freeze --exclude-editable --exclude uv --exclude atheris |
+        grep -viE '^(nvidia-|cuda-|triton=)' | sed 's/+[a-z0-9.]*$//'
+} >requirements.txt
