@@ -47,7 +47,7 @@ class ConversationItems(ItemDataset):
             return super().draw(index, key)
         item = self._batcher.item(*self._contents(index))  # Its pixels wait for `collate`.
         if self.fields:
-            item.update(self.field_values(index))
+            item.update(self.fields_beside(item, index))
         return item
 
     def __getitem__(self, index: int) -> Item:
