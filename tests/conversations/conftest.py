@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from batchwright.kinds.conversations import ConversationDataset
 from batchwright.kinds.conversations.demo import write_tokenizer
@@ -8,6 +9,10 @@ from tests.conversations.helpers import SMALL, write_lines
 @pytest.fixture(autouse=True)
 def one_worker(monkeypatch):
     monkeypatch.setenv("BATCHWRIGHT_WORKERS", "1")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # On tensors this small, more threads only wait for one another.
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,6 @@ from batchwright.kinds.conversations.batches.base import Rendered
 from batchwright.kinds.conversations.batches.items import ConversationItems
 from batchwright.kinds.conversations.codes import CODES, sample_constraints
 from batchwright.kinds.conversations.manifests.listing import Listing, media_root_of
-from batchwright.kinds.conversations.media.visuals import opener_at
 from batchwright.kinds.conversations.profiles import make_encoder
 from batchwright.kinds.conversations.profiles.base import Encoder
 from batchwright.kinds.conversations.profiles.model_files import model_content
@@ -96,12 +95,12 @@ class ConversationDataset(ConversationItems):
         try:
             for code, message in faults:
                 raise Rejected(code, message)
-            encoded = self._encoder.encode(record, self._root, {})
+            encoded = self._encoder.encode(record, self._root)
             for code, message in evaluate(self._constraints, encoded.values):
                 raise Rejected(code, message)
-            opener, render = opener_at(self._root, self._encoder.rules), self._encoder.render
+            pictures, render = self._encoder.pictures, self._encoder.render
             return encoded.tokens, [
-                Rendered(v.kind, v.height, v.width, v.seconds, render(v, opener))
+                Rendered(v.kind, v.height, v.width, v.seconds, render(v, pictures(v, encoded)))
                 for v in encoded.visuals
             ]
         except Rejected as fault:

@@ -128,7 +128,9 @@ def _placed(source: str, root: Path, folder: Path) -> str:
 
 def _llamafactory_entry(dialect: str, file: str, keys: set[str]) -> dict[str, Any] | None:
     """For the dialects that LLaMA-Factory reads through dataset_info.json."""
-    columns = {key: key for key in ("images", "videos", "system", "history") if key in keys}
+    columns: dict[str, str] = {
+        key: key for key in ("images", "videos", "system", "history") if key in keys
+    }
     entry: dict[str, Any] = {"file_name": file, "formatting": "sharegpt", "columns": columns}
     if dialect == "alpaca":
         columns.update(prompt="instruction", query="input", response="output")

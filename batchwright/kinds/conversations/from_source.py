@@ -6,7 +6,7 @@ import hashlib
 import io
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ import numpy as np
 from batchwright.errors import BatchwrightError, is_machine_fault
 from batchwright.kinds.conversations.layout import Layout
 from batchwright.kinds.conversations.media.sources import Decoding, open_source
-from batchwright.kinds.conversations.media.visuals import Opener, Renderer, Visual
+from batchwright.kinds.conversations.media.visuals import Renderer, Visual, pictures
 from batchwright.kinds.conversations.records import EMBEDDED
 from batchwright.store.file_index import signature
 from batchwright.store.hashing import sha256_file
@@ -30,21 +30,23 @@ class SourceRenderer:
         self._name, self._root, settings = built.name, built.context().root, built.settings
         values = settings["fixes"] | settings["limits"]
         self._rules = Decoding(*(values[field.name] for field in fields(Decoding)))
-        self._render: Callable[[Visual, Opener], np.ndarray]
+        self._render: Callable[[Visual, Iterable[Any]], np.ndarray]
         if layout.profile == "processor":
             from batchwright.kinds.conversations.profiles.processor import ProcessorRenderer
 
-            self._render = ProcessorRenderer(self._rules, model_files[:], layout.visual_keys)
+            self._render = ProcessorRenderer(model_files[:], layout.visual_keys)
         else:
             shape = (layout.patch_size, layout.hidden_stride, settings["profile"]["resample"])
-            self._render = Renderer(self._rules, *shape, layout.profile == "ovis2.5")
+            self._render = Renderer(*shape, layout.profile == "ovis2.5")
 
     def __call__(self, plan: list[Any]) -> np.ndarray:
         visual = Visual._make(plan)
         digests = dict(zip(visual.sources, visual.digests, strict=True))
-        return self._render(
-            visual, lambda source, limit: self._open(source, limit, digests[source])
-        )
+
+        def opener(source: str, limit: str) -> IO[bytes]:
+            return self._open(source, limit, digests[source])
+
+        return self._render(visual, pictures(visual, opener, self._rules))
 
     def _open(self, source: str, limit: str, digest: str) -> IO[bytes]:
         if source.startswith(EMBEDDED):

@@ -13,7 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from batchwright.kinds.conversations.layout import DUMMY_TOKENS, MODALITIES, VISUAL_KINDS
-from batchwright.kinds.conversations.media.visuals import Visual, digest_of_source, opener_at
+from batchwright.kinds.conversations.media.visuals import (
+    Visual,
+    digest_of_source,
+    opener_at,
+    pictures,
+)
 from batchwright.kinds.conversations.profiles import make_encoder
 from batchwright.kinds.conversations.profiles.model_files import model_setting
 from batchwright.kinds.conversations.records import EMBEDDED, Record, sources_of
@@ -88,7 +93,8 @@ def _restored(fields: tuple[object, ...], sample: Sample) -> Visual:
 
 def _render(visual: Visual, context: Step) -> np.ndarray:
     encoder = encoder_of(context)
-    return encoder.render(visual, opener_at(context.root, encoder.rules))
+    opener = opener_at(context.root, encoder.rules)
+    return encoder.render(visual, pictures(visual, opener, encoder.rules))
 
 
 def _plan_key(key: str, fields: tuple[object, ...]) -> str:

@@ -30,7 +30,8 @@ def new_pixels(shape: tuple[int, int], dtype: type[np.generic]) -> tuple[torch.T
         return torch.from_numpy(array), array
     buffer = _free_buffer(nbytes)
     array = np.frombuffer(buffer.memory, dtype, count).reshape(shape)
-    return torch.from_numpy(np.empty(0, dtype)).new().set_(buffer.lend(nbytes), 0, shape), array
+    tensor = torch.from_numpy(np.empty(0, dtype)).new_empty(0)
+    return tensor.set_(buffer.lend(nbytes), 0, shape, (shape[1], 1)), array
 
 
 def _can_lend() -> bool:
@@ -73,6 +74,6 @@ class _Buffer:
         try:
             fcntl.flock(loan, fcntl.LOCK_SH)
             # How torch itself receives a shared tensor. It keeps a duplicate of the descriptor.
-            return torch.UntypedStorage._new_shared_fd_cpu(loan, nbytes)
+            return torch.UntypedStorage._new_shared_fd_cpu(loan, nbytes)  # type: ignore[attr-defined]
         finally:
             os.close(loan)

@@ -48,7 +48,10 @@ def _messages(record: Record) -> Row:
 
 
 def _in_parts(record: Record, part: Callable[[str, Any], Row], untrained: Row) -> Row:
-    waiting = {IMAGE_TAG: list(record.get("images", ())), VIDEO_TAG: list(record.get("videos", ()))}
+    waiting: dict[str, list[Any]] = {
+        IMAGE_TAG: list(record.get("images", ())),
+        VIDEO_TAG: list(record.get("videos", ())),
+    }
     messages = []
     for role, text in record["turns"]:
         parts = [

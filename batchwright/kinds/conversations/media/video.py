@@ -63,8 +63,8 @@ class Video:
                 if image is None or index != position:
                     if image is None or self._has_key_between(position, index):
                         decoded = self._decode_towards(index)
-                    position, frame = next((pair for pair in decoded if pair[0] >= index), (-1, 0))
-                    if position != index or frame.is_corrupt:
+                    position, frame = next((p for p in decoded if p[0] >= index), (-1, None))
+                    if frame is None or position != index or frame.is_corrupt:
                         raise self._unreadable(f"frame {index} of {self.count} is damaged")
                     self._rules.require("pixels", frame.width * frame.height, self._label)
                     image = _upright(frame)

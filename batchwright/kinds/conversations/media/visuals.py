@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -61,26 +61,25 @@ def digest_of_source(source: str, digests: Mapping[str, str]) -> str:
     return digests.get(source, "")
 
 
-def see_image(source: str, digest: str, root: Path, rules: Decoding) -> Seen:
-    if digest and not source.startswith(EMBEDDED):
-        return _see_known_image(source, digest, root, rules)
-    return _see_image(source, root, rules)
-
-
-@lru_cache(4096)
-def _see_known_image(source: str, digest: str, root: Path, rules: Decoding) -> Seen:
-    """Records that ask about one image usually follow one another."""
-    return _see_image(source, root, rules)
-
-
-def _see_image(source: str, root: Path, rules: Decoding) -> Seen:
+def see_image(source: str, root: Path, rules: Decoding) -> tuple[Seen, Image.Image]:
     from batchwright.kinds.conversations.media.images import decode_image
 
     with open_source(source, root, rules, "image_bytes") as file:
         image, harms, non_finite = decode_image(file, label_of(source), rules)
+    return Seen((image.height, image.width), b"", harms, non_finite), image
+
+
+def identify_image(source: str, root: Path, rules: Decoding) -> Seen:
+    seen, image = see_image(source, root, rules)
     content = hashlib.sha256(repr(image.size).encode())
     content.update(image.tobytes())
-    return Seen((image.height, image.width), content.digest()[:CONTENT_BYTES], harms, non_finite)
+    return seen._replace(content=content.digest()[:CONTENT_BYTES])
+
+
+@lru_cache(4096)
+def identify_file(source: str, digest: str, root: Path, rules: Decoding) -> Seen:
+    """Records that ask about one image usually follow one another."""
+    return identify_image(source, root, rules)
 
 
 def see_video(
@@ -125,24 +124,23 @@ def opener_at(root: Path, rules: Decoding) -> Opener:
 
 @dataclass(frozen=True)
 class Renderer:
-    rules: Decoding
     patch_size: int
     hidden_stride: int
     resample: str
     width_first: bool
     """Pillow may resize in either order, which changes values by 1. Ovis needs this one."""
 
-    def __call__(self, visual: Visual, opener: Opener) -> np.ndarray:
+    def __call__(self, visual: Visual, decoded: Iterable[Image.Image]) -> np.ndarray:
         """Uint8 of the shape [frames, patches, 3, values], with each block's patches together."""
-        from PIL import Image
+        from PIL.Image import Resampling
 
         patch, stride = self.patch_size, self.hidden_stride
         rows, columns = visual.height // (patch * stride), visual.width // (patch * stride)
         # A patch's line moves as one element, which is several times faster than byte by byte.
         line = np.dtype((np.void, patch))
         out = np.empty((visual.frame_count, rows, columns, stride, stride, 3, patch), line)
-        resample, previous = Image.Resampling[self.resample.upper()], None
-        for number, picture in enumerate(pictures(visual, opener, self.rules)):
+        resample, previous = Resampling[self.resample.upper()], None
+        for number, picture in enumerate(decoded):
             if picture is previous:
                 out[number] = out[number - 1]
                 continue

@@ -15,13 +15,17 @@ from batchwright.findings import Finding
 from batchwright.kinds.conversations.layout import Layout
 from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.media.visuals import (
-    Opener,
     Seen,
     Visual,
     digest_of_source,
+    identify_file,
+    identify_image,
+    opener_at,
+    pictures,
     see_image,
 )
 from batchwright.kinds.conversations.records import (
+    EMBEDDED,
     IMAGE_TAG,
     VIDEO_TAG,
     Record,
@@ -31,6 +35,8 @@ from batchwright.kinds.conversations.records import (
 )
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from batchwright.kinds.conversations.settings import ConversationSettings
 
 _TURNS_NAMED = 12
@@ -39,7 +45,8 @@ _TURNS_NAMED = 12
 @dataclass
 class Encoded:
     root: Path
-    digests: Mapping[str, str]
+    digests: Mapping[str, str] | None
+    """Of the files. Without them the record is wanted at once, so its images stay decoded."""
     tokens: np.ndarray = field(init=False)
     """As `pack_tokens` makes them."""
     visuals: list[Visual] = field(default_factory=list)
@@ -48,12 +55,13 @@ class Encoded:
     findings: list[Finding] = field(default_factory=list)
     seen: dict[str, Seen] = field(default_factory=dict)
     """By source."""
+    images: dict[str, Image] = field(default_factory=dict)
 
 
 class Encoder(ABC):
     layout: Layout
-    render: Callable[[Visual, Opener], np.ndarray]
-    """Picklable. It gives the array that is stored for a visual."""
+    render: Callable[[Visual, Iterable[Image]], np.ndarray]
+    """Gives the array that is stored for a visual, from its pictures."""
     recipe: str
     """A digest of all that decides what `render` makes of a visual."""
 
@@ -66,7 +74,9 @@ class Encoder(ABC):
         spellings = sorted(set(control_tokens) - {IMAGE_TAG, VIDEO_TAG})
         self.control_token = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
 
-    def encode(self, record: Record, root: Path, digests: Mapping[str, str]) -> Encoded:
+    def encode(
+        self, record: Record, root: Path, digests: Mapping[str, str] | None = None
+    ) -> Encoded:
         """Decodes all media. The result is usable only if its values meet the final constraints."""
         check_record(record)
         encoded = Encoded(root, digests)
@@ -87,6 +97,11 @@ class Encoder(ABC):
         encoded.findings += harms.values()
         return encoded
 
+    def pictures(self, visual: Visual, encoded: Encoded) -> Iterable[Image]:
+        if encoded.digests is None and not visual.frames:
+            return [encoded.images[source] for source in visual.sources]
+        return pictures(visual, opener_at(encoded.root, self.rules), self.rules)
+
     @abstractmethod
     def stored_bytes(self, visual: Visual) -> int: ...
 
@@ -99,10 +114,17 @@ class Encoder(ABC):
 
     def _see_images(self, sources: Sequence[str], kind: str, encoded: Encoded) -> Visual:
         """At the first one's stored size."""
-        digests = [digest_of_source(source, encoded.digests) for source in sources]
+        digests = [digest_of_source(source, encoded.digests or {}) for source in sources]
         for source, digest in zip(sources, digests, strict=True):
-            if source not in encoded.seen:
-                encoded.seen[source] = see_image(source, digest, encoded.root, self.rules)
+            if source in encoded.seen:
+                continue
+            if encoded.digests is None:
+                seen, encoded.images[source] = see_image(source, encoded.root, self.rules)
+            elif source.startswith(EMBEDDED):
+                seen = identify_image(source, encoded.root, self.rules)
+            else:
+                seen = identify_file(source, digest, encoded.root, self.rules)
+            encoded.seen[source] = seen
         return Visual(kind, list(sources), digests, (), *encoded.seen[sources[0]].size)
 
     def _note_control_tokens(self, record: Record, encoded: Encoded) -> None:

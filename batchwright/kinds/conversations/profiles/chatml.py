@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings
 
 _START, _END = "<|im_start|>", "<|im_end|>"
-_SPLIT_AT = {
+_SPLIT_AT: dict[tuple[str, ...], re.Pattern[str]] = {
     tags: re.compile(f"({'|'.join(tags)})")
     for tags in ((IMAGE_TAG,), (VIDEO_TAG,), (IMAGE_TAG, VIDEO_TAG))
 }
@@ -71,7 +71,7 @@ class ChatMLEncoder(Encoder):
         )
         is_ovis = profile.name == "ovis2.5"
         shape = (profile.patch_size, profile.hidden_stride, profile.resample, is_ovis)
-        self.render = Renderer(self.rules, *shape)
+        self.render = Renderer(*shape)
         self.recipe = digest_of(shape, {k: v for k, v in asdict(self.rules).items() if v is True})
         self._non_finite_levels = int((~np.isfinite(self.layout.levels())).sum())
         self._header_lengths: dict[str, int] = {}
@@ -116,7 +116,7 @@ class ChatMLEncoder(Encoder):
             chosen = [video[index] for index in chooser(len(video))]
             seconds = len(video) / self.profile.frame_list_rate / len(chosen)
             return self._see_images(chosen, "video", encoded)._replace(seconds=seconds)
-        digest = digest_of_source(video, encoded.digests)
+        digest = digest_of_source(video, encoded.digests or {})
         seen = encoded.seen[video] = see_video(video, digest, encoded.root, self.rules, chooser)
         return Visual("video", [video], [digest], seen.frames, *seen.size, seen.seconds)
 

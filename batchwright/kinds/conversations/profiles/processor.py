@@ -6,7 +6,7 @@ import io
 import os
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,7 @@ import numpy as np
 
 from batchwright.errors import Rejected, UsageError, decoding
 from batchwright.kinds.conversations.layout import Layout, pack_tokens
-from batchwright.kinds.conversations.media.sources import Decoding
-from batchwright.kinds.conversations.media.visuals import Opener, Visual, opener_at, pictures
+from batchwright.kinds.conversations.media.visuals import Visual
 from batchwright.kinds.conversations.profiles import boxes
 from batchwright.kinds.conversations.profiles.answers import (
     Message,
@@ -82,16 +81,14 @@ def _asked_about(processor: Any, images: Sequence[Any], question: str = "?") -> 
 
 @dataclass(frozen=True)
 class ProcessorRenderer:
-    rules: Decoding
     archive: bytes
     keys: Sequence[str]
 
-    def __call__(self, visual: Visual, opener: Opener) -> np.ndarray:
+    def __call__(self, visual: Visual, decoded: Iterable[Any]) -> np.ndarray:
         """The processor's outputs for a record's images, as the bytes of a safetensors file."""
         from safetensors.numpy import save
 
-        images = list(pictures(visual, opener, self.rules))
-        outputs = _asked_about(load_processor(self.archive), images)
+        outputs = _asked_about(load_processor(self.archive), list(decoded))
         return np.frombuffer(
             save({k: np.ascontiguousarray(outputs[k]) for k in self.keys}), np.uint8
         )
@@ -115,7 +112,7 @@ class ProcessorEncoder(Encoder):
             token_keys=token_keys,
             visual_keys=visual_keys,
         )
-        self.render = ProcessorRenderer(self.rules, content, visual_keys)
+        self.render = ProcessorRenderer(content, visual_keys)
         self.recipe = digest_of(content, {k: v for k, v in asdict(self.rules).items() if v is True})
 
     def stored_bytes(self, visual: Visual) -> int:
@@ -156,7 +153,7 @@ class ProcessorEncoder(Encoder):
             turns, stored = [[role, text.replace(IMAGE_TAG, "")] for role, text in turns], []
         sources, digests = [v.sources[0] for v in stored], [v.digests[0] for v in stored]
         visual = Visual("processed", sources, digests, (), 0, 0)
-        images = list(pictures(visual, opener_at(encoded.root, self.rules), self.rules))
+        images = list(self.pictures(visual, encoded))
         with decoding("processor_refused", "the record with the model's processor", _REMEDY):
             text = self._rendered(messages_of(turns))
             outputs = _run(self._processor, text, images)
