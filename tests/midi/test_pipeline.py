@@ -251,6 +251,7 @@ def test_a_frozen_table_keeps_every_token_when_files_are_added(root):
     ("table", "tokens", "fault"),
     [
         ("plian", {}, "Did you mean 'plain'"),
+        ("marks.json", {}, "joins BAR_START"),
         ("songs/b/0.mid", {}, "not valid JSON"),
         ("data/built/plain/bpe/merges.json", {"bends": True}, "over 1,017 base ids"),
         ("data/built/plain/bpe/tokenizer.json", {"steps_per_quarter": 12}, "per_quarter 24"),
@@ -258,6 +259,7 @@ def test_a_frozen_table_keeps_every_token_when_files_are_added(root):
     ],
 )
 def test_a_table_that_does_not_fit_is_refused_before_any_work(root, table, tokens, fault):
+    (root / "marks.json").write_text("[[4, 6, 1017]]")
     with pytest.raises(UsageError, match=fault):
         build(root, "wrong", "manifest", **SMALL | {"bpe": {"merges": table}, "tokens": tokens})
 

@@ -1,12 +1,14 @@
 import json
 import struct
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchwright import Rejected
+from batchwright.errors import UsageError
 from batchwright.kinds.midi import Limits, MidiWarning, decode, encode
 from batchwright.kinds.midi.codes import CODES
 from batchwright.kinds.midi.reader import read_score
@@ -198,7 +200,13 @@ def test_limits_are_adjustable(tmp_path):
     for name, code in [("file_bytes", "too_large"), ("events", "too_many"), ("bars", "too_long")]:
         for piece in (data, tmp_path / "a.mid"):
             with pytest.raises(Rejected, match=f"{code}.*limits.{name}"):
-                encode(piece, limits=enough._replace(**{name: getattr(enough, name) - 1}))
+                encode(piece, limits=replace(enough, **{name: getattr(enough, name) - 1}))
+
+
+def test_a_limit_must_be_a_positive_whole_number():
+    for wrong in ({"events": -5}, {"bars": 1e4}, {"events": 2**31}):
+        with pytest.raises(UsageError):
+            Limits(**wrong)
 
 
 def test_endless_chunks_are_refused():

@@ -148,7 +148,7 @@ CSV = (
 PIECES = {"m/2004/a.midi": b"", "m/2004/b.midi": b""}
 LISTINGS = {
     "plain.csv": CSV,
-    "excel.csv": "\ufeffMy pieces;;\r\n\r\nComposer;Split;File\r\nB;Train;2004\\a.midi\r\n;val;b\r\n",
+    "excel.csv": "\ufeffPieces;;\r\n\r\nBy;Split;File\r\nB;Train;2004\\a.midi\r\n;val;b\r\n",
     "wide.tsv": "split\tfile\ntrain\ta.midi\ndev\t./2004/b.midi\n".encode("utf-16"),
     "records.json": json.dumps(ROWS),
     "columns.json": json.dumps({k: {str(n): r[k] for n, r in enumerate(ROWS)} for k in ROWS[0]}),
@@ -180,6 +180,20 @@ def test_a_listings_columns_are_kept_and_its_gaps_reported(tmp_path):
 def test_a_listing_that_cannot_be_followed_stops_the_scan(tmp_path, row, fault):
     with pytest.raises(SourceError, match=fault):
         scan(write_files(tmp_path, {**PIECES, "m/l.csv": CSV + row}))
+
+
+def test_tables_that_are_not_listings_are_passed_over_with_one_warning(tmp_path):
+    tables = {"folds.csv": "file,split\na.midi,1\n", "titles.csv": "title\nSplit\nJoin\n"}
+    samples, warnings = scan(write_files(tmp_path, PIECES | tables))
+    assert {sample.split for sample in samples.values()} == {None}
+    assert [warning[:27] for warning in warnings] == ["2 tables, such as folds.csv"]
+
+
+def test_other_kinds_of_source_are_not_taken_for_midi(tmp_path):
+    write_files(tmp_path, {"chat.json": '[{"split": "train"', "broken.zip": b"PK\3\4"})
+    pack(tmp_path / "images.tar", {"a.png": b""})
+    assert [KIND.detect(path, {}) for path in (tmp_path, *tmp_path.iterdir())] == [None] * 4
+    assert KIND.detect(pack(tmp_path / "x.tar.gz", FILES), {}).summary == "3 MIDI files"
 
 
 def test_a_named_listing_must_name_the_files(tmp_path):

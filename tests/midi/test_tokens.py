@@ -225,7 +225,7 @@ def test_whatever_a_model_emits_decodes_to_a_file(noise, data):
 
 def test_decode_takes_merges_and_tensors_but_not_batches():
     ids = encode(song(0))
-    merges = train_bpe([ids], 20, VOCAB_SIZE, default_no_merge_ids())
+    merges = train_bpe([ids], 20, VOCAB_SIZE)
     assert encode(decode(torch.tensor(apply_bpe(ids, merges)), merges)) == ids
     with pytest.raises(UsageError, match="row by row"):
         decode(torch.tensor([ids]))
@@ -251,7 +251,6 @@ def test_a_saved_tokenizer_keeps_its_settings_tokens_and_merges(tmp_path):
         ({"settings": {"bends": True}}, "does not match"),
         ({"settings": {"colour": 1}}, "damaged"),
         ({"merges": [[7, 1018, 1017]]}, "refers forward"),
-        ({"merges": [[4, 6, 1017]]}, "joins BAR_START"),
     ],
 )
 def test_a_damaged_tokenizer_is_refused(tmp_path, change, fault):

@@ -87,15 +87,15 @@ def tokenize_folder(
         raise SourceError(
             f"{source} holds no MIDI files ({', '.join(EXTENSIONS)}). Name a folder that does."
         )
-    base, note = Streams.join(list(pieces.values())), None
+    names, base = list(pieces), Streams.join(list(pieces.values()))
+    training, note = base, None
+    if len(base.ids) > max_tokens and not tokenizer.merges:
+        training, note = sample_streams(pieces.items(), max_tokens, seed)
+    pieces.clear()
     if not tokenizer.merges:
-        training = base
-        if len(base.ids) > max_tokens:
-            training, note = sample_streams(pieces.items(), max_tokens, seed)
-        pieces = dict.fromkeys(pieces, base.ids)  # Frees the separate arrays.
         tokenizer = learn(tokenizer, training, n_merges, min_pair_count)
     ids, offsets = tokenizer.table.apply_flat(*base)
-    return Corpus(tokenizer, list(pieces), ids, offsets, len(base.ids), failures, warnings, note)
+    return Corpus(tokenizer, names, ids, offsets, len(base.ids), failures, warnings, note)
 
 
 def _encode_all(source: Path, vocabulary: Vocabulary, limits: Limits) -> Iterator[_Outcome]:

@@ -45,7 +45,15 @@ def frozen_table(context: Context[MidiSettings], borrow: Callable[[str, str], Pa
             f"bpe.merges names {path}, which is not a file. {unknown('dataset', name, others)}"
         )
     content = path.read_bytes()
-    _frozen_tokenizer(content, name, context.settings)
+    tokenizer = _frozen_tokenizer(content, name, context.settings)
+    protected = set(tokenizer.vocabulary.never_merged)
+    for merge in tokenizer.merges:
+        if joined := protected.intersection(merge[:2]):
+            raise UsageError(
+                f"bpe.merges: the merge {list(merge)} of {name} joins "
+                f"{tokenizer.vocabulary.names[min(joined)]}, which must stay a token of its own. "
+                "Learn the table with `batchwright bpe`, or with that id in no_merge_ids."
+            )
     return content
 
 

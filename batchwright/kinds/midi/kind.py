@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -50,14 +51,15 @@ class MidiKind(Kind[MidiSettings]):
     histograms = ("tokens", "notes", "duration", "bars", "onset_error")
 
     def detect(self, source: Path, given: Mapping[str, Any]) -> Detection | None:
-        from batchwright.kinds.midi.sources import is_midi, list_samples
+        from batchwright.kinds.midi.sources import holds_midi, is_midi, list_samples
 
+        if not holds_midi(source):
+            return None
         own = {key: given[key] for key in ("limits", "listing") if key in given}
         settings = parse(MidiSettings, {**own, "kind": self.name, "source": "."})
         notes: list[str] = []
         samples = list_samples(source, _limits(settings), settings.listing == "auto", notes.append)
-        if not (count := sum(is_midi(sample.id) for sample in samples)):
-            return None
+        count = sum(is_midi(sample.id) for sample in samples)
         summary, splits = counted(count, "MIDI file"), Counter(s.split for s in samples)
         if shares := [f"{splits[name]:,} {name}" for name in SPLITS if splits[name]]:
             summary += f", with splits of their own ({', '.join(shares)})"
@@ -156,7 +158,7 @@ class MidiKind(Kind[MidiSettings]):
 
 
 def _limits(settings: MidiSettings) -> Limits:
-    return settings.limits.for_reading()._replace(archive_ratio=settings.limits.archive_ratio)
+    return replace(settings.limits.for_reading(), archive_ratio=settings.limits.archive_ratio)
 
 
 KIND = MidiKind()

@@ -15,10 +15,9 @@ from batchwright.terminal import counted
 from batchwright.validation.spreadsheet import decode_text, read_csv
 
 _EXTENSIONS = (".csv", ".tsv", ".json", ".jsonl")
-_MAX_DEPTH, _HEAD_BYTES = 2, 2**16
-_SPLIT_COLUMN = re.compile(
-    rb'(?im)(?:^|[,;\t|{])[ "]*split[ "]*(?:[,;\t|:\r]|$)|"train(?:ing)?"\s*:\s*\['
-)
+_MAX_DEPTH, _HEAD_BYTES, _HEAD_LINES = 2, 2**16, 30
+_IN_JSON = re.compile(rb'(?i)"split"\s*:|"train(?:ing)?"\s*:\s*\[')
+_IN_HEADER = re.compile(rb'(?i)(?:^|[,;\t|])[ "]*split[ "]*(?:[,;\t|]|$)')
 
 
 def may_be_listing(name: str) -> bool:
@@ -27,7 +26,10 @@ def may_be_listing(name: str) -> bool:
 
 def mentions_splits(content: bytes) -> bool:
     # Without its zero bytes and its mark, the ASCII in UTF-16 reads as ASCII.
-    return bool(_SPLIT_COLUMN.search(content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")))
+    text = content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if text.startswith((b"{", b"[")):
+        return bool(_IN_JSON.search(text))
+    return any(map(_IN_HEADER.search, text[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]))
 
 
 def keep_if_listing(path: Path, name: str, tables: dict[str, bytes]) -> None:
@@ -48,19 +50,22 @@ def apply_listings(
     samples: Sequence[Sample], tables: Mapping[str, bytes], named: bool, warn: Callable[[str], None]
 ) -> None:
     """Gives samples their rows' splits and other columns. A `named` listing must match some."""
+    if not (tables and samples):
+        return
+    places, unused = _places(samples), []
     given: dict[int, str] = {}
     for origin, content in tables.items():
-        columns = _read_columns(content, origin)
+        columns = _read_columns(content, origin) if mentions_splits(content) else {}
         splits = columns.pop("split", [])
-        matches = _matched_rows(columns, samples, posixpath.dirname(origin)) if splits else []
-        if not any(place is not None for place in matches):
-            if named:
-                raise SourceError(
-                    f"{origin} needs a column `split`, and one that names files like "
-                    f"{samples[0].id if samples else 'a.mid'!r}. Correct it, or `listing`."
-                )
-            if splits and any(split_named(str(word)) for word in splits):
-                warn(f"{origin} has splits, but no column that names these files. It is not used.")
+        matches = _matched_rows(columns, places, posixpath.dirname(origin)) if splits else []
+        names_files = any(place is not None for place in matches)
+        if named and not names_files:
+            raise SourceError(
+                f"{origin} needs a column `split`, and one that names files like "
+                f"{samples[0].id!r}. Correct it, or `listing`."
+            )
+        if not named and not (names_files and any(split_named(str(word)) for word in splits)):
+            unused += [origin] * bool(splits)
             continue
         for row, place in enumerate(matches):
             if place is not None:
@@ -76,6 +81,11 @@ def apply_listings(
                     sample.split = split
         if missing := matches.count(None):
             warn(f"{origin} has {counted(missing, 'row')} for which there is no file.")
+    if unused:
+        warn(
+            f"{counted(len(unused), 'table')}, such as {unused[0]}, mentioned splits but did not "
+            f"put these files in {', '.join(SPLITS)}. Name one in `listing` to see why."
+        )
     if given and (left := sum(sample.split is None for sample in samples)):
         warn(f"The listing gives no split for {counted(left, 'file')}, so the shares decide.")
 
@@ -138,22 +148,29 @@ def _spelling(value: Any) -> str:
     return posixpath.normpath(text)
 
 
-def _matched_rows(
-    columns: dict[str, list[Any]], samples: Sequence[Sample], folder: str
-) -> list[int | None]:
-    """The sample of each row, by the column that names most. That column is removed."""
+def _places(samples: Sequence[Sample]) -> dict[str, int]:
+    """Each sample's place by its id, and by each shorter form that only it has."""
     ids = [_spelling(sample.id) for sample in samples]
     places: dict[str, int] = {}
-    beside = [name.removeprefix(f"{folder}/") for name in ids]
-    for names in (beside, ids, [posixpath.basename(name) for name in ids]):
+    for names in (ids, [posixpath.basename(name) for name in ids]):
         for forms in (names, [name.rpartition(".")[0] for name in names]):
             uses = Counter(forms)
             for place, form in enumerate(forms):
                 if uses[form] == 1:
                     places.setdefault(form, place)
-    found = {
-        name: [places.get(_spelling(cell)) for cell in cells] for name, cells in columns.items()
-    }
+    return places
+
+
+def _matched_rows(
+    columns: dict[str, list[Any]], places: Mapping[str, int], folder: str
+) -> list[int | None]:
+    """The sample of each row, by the column that names most. That column is removed."""
+
+    def place_of(cell: Any) -> int | None:
+        beside = places.get(_spelling(f"{folder or '.'}/{cell}"))
+        return places.get(_spelling(cell)) if beside is None else beside
+
+    found = {name: list(map(place_of, cells)) for name, cells in columns.items()}
 
     def merit(name: str) -> tuple[bool, int]:
         # A row number can look like the stem of 17.mid, so numbers are the last resort.

@@ -55,7 +55,7 @@ def read_score(data: bytes, limits: Limits) -> Score:
     defects: Counter[str] = Counter()
     data = _without_wrapping(data, defects)
     header = _read_header(data, limits)
-    rows = min(len(data) // 2, limits.events) + 2 * min(len(data) // 8, MAX_CHUNKS)
+    rows = min(len(data) // 2, limits.events) + 2 * min(len(data) // 8, MAX_CHUNKS + 1)
     events = np.empty(rows, EVENT)
     tally, owners = np.zeros(reading.TALLIES, np.int64), np.zeros(reading.CHANNELS, np.int64)
     tracks = _read_chunks(data, header, limits, defects, events, tally, owners)

@@ -1,16 +1,17 @@
 """A piece as one table of events in ticks: what the reader gives and the tokens are made from."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
+from batchwright.bpe.checks import whole_number
 from batchwright.errors import Rejected
 from batchwright.findings import Finding
 
 NOTE, PEDAL, BEND, PROGRAM, TEMPO, METER, STRAY_OFF, BAR, PHRASE = range(9)
 DRUM_CHANNEL = 9
 DEFAULT_TEMPO = 500_000
+MOST_EVENTS, MOST_BARS = 2**30, 10**7  # As far as the limits can rise within the kernels' integers.
 
 EVENT = np.dtype(
     [
@@ -27,13 +28,18 @@ EVENT = np.dtype(
 )
 
 
-class Limits(NamedTuple):
+@dataclass(frozen=True)
+class Limits:
     """What a file may hold before it is refused."""
 
     file_bytes: int = 64 * 2**20
     events: int = 5_000_000
     bars: int = 20_000
     archive_ratio: int = 200
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            whole_number(name, value, 1, {"events": MOST_EVENTS, "bars": MOST_BARS}.get(name))
 
 
 @dataclass

@@ -75,8 +75,12 @@ class Limits(common.Limits):
     file_bytes: int = Field(
         _DEFAULT.file_bytes, ge=1, description="The most that a file may have or a chunk declare."
     )
-    events: int = Field(_DEFAULT.events, ge=1, le=2**30, description="The most events in a file.")
-    bars: int = Field(_DEFAULT.bars, ge=1, le=10**7, description="The most bars in a piece.")
+    events: int = Field(
+        _DEFAULT.events, ge=1, le=score.MOST_EVENTS, description="The most events in a file."
+    )
+    bars: int = Field(
+        _DEFAULT.bars, ge=1, le=score.MOST_BARS, description="The most bars in a piece."
+    )
     tokens: int = Field(10_000_000, ge=1, description="The most base tokens in a piece.")
     archive_ratio: int = Field(
         _DEFAULT.archive_ratio, ge=1, description="How many times its size an archive may expand."

@@ -3,6 +3,8 @@
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from batchwright.errors import Rejected, SourceError
@@ -14,6 +16,7 @@ from batchwright.samples import Sample, split_named
 from batchwright.store.hashing import digest_of
 
 EXTENSIONS = (".mid", ".midi", ".kar", ".rmi", ".smf")
+_ARCHIVES_PROBED, _MEMBERS_PROBED = 8, 2000
 
 
 def is_midi(name: str) -> bool:
@@ -26,6 +29,22 @@ def root_of(source: Path) -> Path:
 
 def files_of(source: Path) -> Iterator[str]:
     return walk(source) if source.is_dir() else iter([source.name])
+
+
+def holds_midi(source: Path) -> bool:
+    """Looks only at the start of a few archives, since the source may be of another kind."""
+    packed = []
+    for file in files_of(source):
+        if is_midi(file):
+            return True
+        if archives.is_archive(file):
+            packed.append(root_of(source) / file)
+    for path in packed[:_ARCHIVES_PROBED]:
+        with suppress(Rejected):
+            first = islice(archives.members(path, Limits()), _MEMBERS_PROBED)
+            if any(is_midi(member.name) for member in first):
+                return True
+    return False
 
 
 def list_files(
@@ -71,7 +90,7 @@ def _in_archive(
             if fault.code == "archive_too_large":
                 raise
             sample.findings = [Finding(fault.code, fault.message)]
-        if not is_table:
+        if not is_table or sample.findings:  # A table that cannot be read may hold the splits.
             yield sample, content
         elif tables is not None and content and listings.mentions_splits(content):
             tables[prefix + name] = content

@@ -49,13 +49,6 @@ class Tokenizer:
         names = (extra,) if isinstance(extra, str) else tuple(extra)
         self.vocabulary = Vocabulary(steps_per_quarter, sustain, bends, names)
         self.table = MergeTable(merges, self.vocabulary.size)
-        protected = set(self.vocabulary.never_merged)
-        for merge in self.merges:
-            if joined := protected.intersection(merge[:2]):
-                raise UsageError(
-                    f"The merge {list(merge)} joins {self.vocabulary.names[min(joined)]}, which "
-                    "must stay a token of its own. Use merges that were learnt for this vocabulary."
-                )
 
     @property
     def merges(self) -> list[Merge]:
