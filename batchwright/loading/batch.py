@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
@@ -63,6 +63,14 @@ class Batch(dict[str, Any]):
     def __missing__(self, key: str) -> Any:
         extras = vars(self)
         return extras[key] if key in ("ids", "filler") else extras.get("fields", {})[key]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("ids", "filler", "fields"):
+            raise AttributeError(
+                f"This batch was rebuilt from its keys, as trainers do, and lost its {name}. "
+                "Read that where the batch leaves the loader."
+            )
+        raise AttributeError(f"A batch has no attribute {name!r}. Its tensors are keys.")
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
         """A copy with its tensors on `device`."""

@@ -183,6 +183,8 @@ def test_ids_and_fields_ride_beside_the_models_inputs(options):
     assert (batch.to("meta")["labels"].is_meta, batch["labels"].is_meta) == (True, False)
     with pytest.raises(KeyError, match="genre"):
         batch["genre"]
+    with pytest.raises(AttributeError, match="rebuilt from its keys"):
+        print(type(batch)(batch.items()).ids)
 
 
 def test_packed_ids_name_the_sequences_in_order():

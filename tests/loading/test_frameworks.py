@@ -2,15 +2,15 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from transformers import Trainer, TrainingArguments
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 import batchwright as bw
 from batchwright.errors import UsageError
-from tests.loading.support import Toy, example, ids_of, run
+from tests.loading.support import VOCAB_SIZE, Toy, example, ids_of, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
-STEPS = 8  # An epoch has three.
+STEPS = 7  # An epoch has three.
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -118,3 +118,23 @@ def test_trainer_resumes_at_every_step(stored, tmp_path):
     if stored:
         with pytest.raises(UsageError, match="seed is 0"):
             train(trainer, tmp_path, "checkpoint-2", seed=1)
+
+
+@pytest.fixture
+def llama():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=VOCAB_SIZE, num_hidden_layers=1, **sizes))
+
+
+def test_trainer_evaluates_on_the_dataset_itself(llama, tmp_path):
+    valid = Toy(8, "valid")
+    args = TrainingArguments(tmp_path, remove_unused_columns=False, use_cpu=True, report_to="none")
+    metrics = Trainer(llama, args, eval_dataset=valid, data_collator=valid.collate).evaluate()
+    loss = llama(**valid.collate([valid[index] for index in range(8)])).loss
+    assert metrics["eval_loss"] == pytest.approx(loss.item(), abs=1e-4)
+
+
+def test_filler_gives_every_parameter_a_gradient_of_zero(llama):
+    [filler] = bw.create_loader(Toy(1), 1, rank=1, world_size=2)
+    llama(**filler).loss.nan_to_num().backward()
+    assert all((parameter.grad == 0).all() for parameter in llama.parameters())

@@ -9,7 +9,7 @@ from batchwright.errors import UsageError
 from batchwright.loading import draws, packing
 from tests.loading.support import Toy, ids_of, orders, run
 
-LAYOUTS = [{"ranks": 1}, {"ranks": 2, "accumulation": 2}, {"ranks": 1, "workers": 2}]
+LAYOUTS = [{"ranks": 1}, {"ranks": 2, "accumulation": 2}, {"ranks": 2}]
 
 
 @pytest.mark.parametrize("name", orders())
@@ -22,10 +22,12 @@ def test_resuming_at_any_step_on_other_hardware_continues_the_same_batches(name)
     assert head == expected
     for stop, state in enumerate(states):
         for layout in LAYOUTS:
-            # Forking is slow, so workers only go as far as the first epoch's end and a step more.
-            end = epoch + 1 if "workers" in layout else steps
-            tail, _ = run(dataset, end - stop, state=state, **layout, **options)
-            assert tail == expected[stop:end]
+            tail, _ = run(dataset, steps - stop, state=state, **layout, **options)
+            assert tail == expected[stop:]
+    tail, _ = run(
+        dataset, steps - 2, workers=2, state=states[2], persistent_workers=True, **options
+    )
+    assert tail == expected[2:]
 
 
 def stopped(batches, dataset=None, **options):
