@@ -14,6 +14,9 @@ from batchwright.workspace import Workspace
 
 _REJECTIONS_SHOWN = 200
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
+_MARKUP = re.compile(
+    r"[<\[`*~\\@]|&#?\w+;|://|www\.|\b_|_\b|^(?:[\s#>+-]|\d+[.)](?:\s|$))", re.IGNORECASE
+)
 
 
 def publish(
@@ -54,7 +57,16 @@ def as_text(text: str) -> str:
     plain = re.sub(
         r"(?i)(://|@|www\.)", lambda found: f"\u2060{found[0]}".replace(".", "\u2060."), plain
     )
-    return _PUNCTUATION.sub(lambda found: f"&#{ord(found[0])};", plain)
+    return _PUNCTUATION.sub(r"\\\g<0>", plain)
+
+
+def as_cell(text: str) -> str:
+    """Prefect's V1 UI reads a table's cells as Markdown, and V2 as text. Code suits both."""
+    plain = terminal.printable(text).replace("\n", "\\n")
+    if not _MARKUP.search(plain):
+        return plain
+    fence = "`" * (1 + max(map(len, re.findall("`+", plain)), default=0))
+    return f"{fence} {plain} {fence}"
 
 
 def _rejections(workspace: Workspace, outcome: Outcome) -> list[dict[str, str]]:
@@ -63,4 +75,4 @@ def _rejections(workspace: Workspace, outcome: Outcome) -> list[dict[str, str]]:
     from batchwright.store.rejections import read_rejections
 
     rows = read_rejections(workspace.built / outcome.name, limit=_REJECTIONS_SHOWN)
-    return [{key: terminal.printable(value) for key, value in row.items()} for row in rows]
+    return [{key: as_cell(value) for key, value in row.items()} for row in rows]
