@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -99,7 +100,7 @@ def decoding(code: str, what: str, remedy: str) -> Iterator[None]:
 def _reason(error: Exception) -> str:
     """A decoder's complaint, unless it holds a path or an address that differs between runs."""
     text = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
-    if not text or "0x" in text or any(w.lstrip("'\"(<").startswith("/") for w in text.split()):
+    if not text or "0x" in text or re.search(r"""(?:^|[\s'"(<\[=])/""", text):
         return f"it is damaged or in an unknown format ({type(error).__name__})"
     return text
 
