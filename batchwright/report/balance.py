@@ -31,4 +31,4 @@ def balance_of(built: Built) -> Balance | None:
         rest = shares.iloc[_MOST_CLASSES - 1 :]
         others = rest.sum().to_frame(f"{len(rest):,} others").T
         shares = pd.concat([shares.iloc[: _MOST_CLASSES - 1], others])
-    return Balance(column, [(str(value), *pair) for value, *pair in shares.itertuples()])
+    return Balance(column, [(str(value), old, new) for value, old, new in shares.itertuples()])

@@ -61,7 +61,7 @@ def compare_tables(before: pd.DataFrame, after: pd.DataFrame, limit: int | None)
     old = before[columns].iloc[partner[is_kept]].reset_index(drop=True)
     added, removed = after[columns][~is_kept], before[columns].drop(before.index[partner[is_kept]])
     was_in, is_in = old["status"] == "accepted", new["status"] == "accepted"
-    pairs = new.join(old, rsuffix="_before")
+    pairs = new.join(old.add_suffix("_before"))
     # A new sample that is rejected is as much news as an old one.
     rejected = pd.concat([new[was_in & ~is_in], added[added["status"] != "accepted"]])
 

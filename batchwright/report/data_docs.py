@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+from jinja2 import ChoiceLoader, FileSystemLoader
 from markupsafe import Markup
 
 from batchwright import terminal
@@ -49,13 +50,13 @@ def data_docs(name: str, results: Sequence[Mapping[str, Any]]) -> bytes:
     with quiet():
         from great_expectations.render.renderer import ValidationResultsPageRenderer
         from great_expectations.render.view import DefaultJinjaPageView
-        from jinja2 import ChoiceLoader, FileSystemLoader
 
         suite = _suite_result(name, [stand_ins.hide(dict(result)) for result in results])
         document = ValidationResultsPageRenderer(run_info_at_end=True).render(suite)
         del document.sections[-1]  # The run's name and time, which tracked results do not have.
         view = DefaultJinjaPageView()
-        view.env.loader = ChoiceLoader([FileSystemLoader(TEMPLATES / "data_docs"), view.env.loader])
+        theirs: Any = view.env.loader
+        view.env.loader = ChoiceLoader([FileSystemLoader(TEMPLATES / "data_docs"), theirs])
         content = stand_ins.restore(view.render(document))
     # The suite has no page of its own here.
     content = content.replace(f"../../../../expectations/{name}.html", page_name(name))

@@ -80,7 +80,7 @@ def histogram(
     first, last = scale.forward(edges[[0, -1]])
 
     def place(value: float) -> float:
-        return float((scale.forward(np.float64(value)) - first) / (last - first))  # type: ignore[arg-type]
+        return float((scale.forward(np.array(value)) - first) / (last - first))
 
     counts = [np.histogram(values[rows], edges)[0].tolist() for rows in (is_accepted, ~is_accepted)]
     bars = [
@@ -111,7 +111,8 @@ def _edges(low: float, high: float, scale: _Scale, is_whole: bool) -> np.ndarray
     if high - low <= 1e-9 * max(abs(low), abs(high)):
         margin_around = max(abs(low), 1) / 2
         return np.linspace(low - margin_around, high + margin_around, 10)
-    edges = scale.back(np.linspace(*scale.forward(np.array([low, high])), _BINS + 1))
+    start, end = scale.forward(np.array([low, high]))
+    edges = scale.back(np.linspace(start, end, _BINS + 1))
     edges[0], edges[-1] = low, high
     if is_whole:
         return np.unique([*np.round(edges[:-1]), math.ceil(high) + 1]) - 0.5

@@ -78,15 +78,17 @@ def typical_rows(built: Built, split: str, count: int) -> list[int]:
 
 def rows_named(built: Built, wanted: str) -> list[int]:
     """The item with this id, or else all the items of the sample with it."""
+    from batchwright.store.manifest import valid_unicode
     from batchwright.store.table import read_table
 
+    wanted = valid_unicode(wanted)
     table = read_table(built.folder, ["id", "code", "message"])
     found = table[table["id"] == wanted]
     if len(rows := np.flatnonzero(np.isin(built.arrays["sample"], found.index))):
         return rows.tolist()
     offsets, text = built.lists["id_offsets"], built.lists["id_text"]
     ids = Strings(text, offsets)
-    as_long = np.flatnonzero(np.diff(offsets) == len(wanted.encode(errors="replace"))).tolist()
+    as_long = np.flatnonzero(np.diff(offsets) == len(wanted.encode())).tolist()
     if (row := next((row for row in as_long if ids[row] == wanted), None)) is not None:
         return [row]
     for code, message in found[["code", "message"]].dropna().to_numpy():

@@ -7,6 +7,7 @@ import os
 import subprocess
 from abc import ABC, abstractmethod
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchwright.errors import BatchwrightError, UsageError
@@ -107,30 +108,47 @@ class Committed(Version):
         return name in self.entries and f"validate@{name}" in self._locked
 
     def read(self, name: str, path: str) -> bytes:
-        from dvc.exceptions import DvcException
+        stage, _, file = path.partition("/")
+        outputs = self._locked.get(f"{stage}@{name}", {}).get("outs", ())
+        for output in (out for out in outputs if out["path"].endswith(f"/{name}/{stage}")):
+            listing = json.loads(self._content(output["md5"], name))
+            for entry in (entry for entry in listing if entry["relpath"] == file):
+                return self._content(entry["md5"], name)
+        raise BatchwrightError(f"The dvc.lock of {self.label} has no {path} for {name}.")
 
-        file = self._workspace.built.relative_to(self._workspace.root) / name / path
-        try:
-            return bytes(self._files.cat_file(file.as_posix()))
-        except (OSError, DvcException) as error:
-            raise BatchwrightError(
-                f"DVC's cache does not hold {name} as of {self.label}. If it was pushed, get it "
-                f"with `dvc fetch --all-commits manifest@{name} validate@{name}`."
-            ) from error
+    def _content(self, md5: str, name: str) -> bytes:
+        # By hash, since DVCFileSystem finds no workspace in a subfolder of an earlier commit.
+        reason = ""
+        if (cached := Path(self._repo.cache.local.oid_to_path(md5))).is_file():
+            return cached.read_bytes()
+        if self._use_remote and self._repo.config["core"].get("remote"):
+            try:
+                stored = self._repo.cloud.get_remote_odb().get(md5)
+                return bytes(stored.fs.cat_file(stored.path))
+            except Exception as error:  # Each kind of remote has errors of its own.
+                reason = f", and its remote did not give it ({type(error).__name__}: {error})"
+        raise BatchwrightError(
+            f"DVC's cache does not hold {name} as of {self.label}{reason}. Push it from where it "
+            f"was built, and run `dvc fetch --all-commits manifest@{name} validate@{name}`."
+        )
 
     @cached_property
     def _locked(self) -> dict[str, Any]:
         return self._yaml("dvc.lock").get("stages") or {}
 
     @cached_property
-    def _files(self) -> Any:
+    def _repo(self) -> Any:
         os.environ["DVC_NO_ANALYTICS"] = "1"
-        from dvc.api import DVCFileSystem
+        from dvc.exceptions import DvcException
         from dvc.logger import set_loggers_level
+        from dvc.repo import Repo
 
         set_loggers_level(logging.CRITICAL)
-        config = None if self._use_remote else {"core": {"remote": ""}}
-        return DVCFileSystem(str(self._workspace.root), rev=self._sha, config=config)
+        try:
+            with Repo(str(self._workspace.root)) as repo:
+                return repo
+        except DvcException as error:
+            raise BatchwrightError(f"DVC cannot open the workspace: {error}") from None
 
     def _yaml(self, file: str) -> dict[str, Any]:
         text = _git(self._workspace, "show", f"{self._sha}:./{file}")
@@ -138,7 +156,7 @@ class Committed(Version):
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
