@@ -15,7 +15,8 @@ from batchwright.errors import SourceError
 from batchwright.kinds.conversations import KIND, ConversationDataset
 from batchwright.kinds.conversations.manifests import json_text
 from batchwright.kinds.conversations.manifests.containers import read_rows
-from batchwright.kinds.conversations.settings import ConversationLimits
+from batchwright.kinds.conversations.manifests.listing import Listing
+from batchwright.kinds.conversations.settings import ConversationLimits, ConversationSettings
 from tests.conversations.helpers import SMALL, assert_same, noise, record, write_lines
 
 RECORDS = [record("Café 猫\u2028?", "Oui.\nNon.", id=7), record(id="b")]
@@ -37,6 +38,7 @@ SAVED = {
     "pandas": json.dumps([RECORDS[0] | {"id": 7.0, "image": float("nan")}, RECORDS[1]]).encode(),
     "CSV from Excel": TABLE.replace("\n", "\r\n").replace(",", ";").encode("utf-8-sig"),
     "CSV with a title": f"My data,,\n,,\n{TABLE.replace('output', ' Output')},,\n".encode(),
+    "CSV typed with spaces": TABLE.replace(",", ", ").encode(),
     "Unicode text": TABLE.replace(",", "\t").encode("utf-16"),
 }
 
@@ -73,6 +75,14 @@ def test_bytes_of_another_encoding_reject_their_record(tmp_path, tokenizer):
     with pytest.raises(bw.Rejected, match="Save the manifest as UTF-8"):
         dataset[0]
     assert len(dataset[1]["input_ids"])
+
+
+def test_numbers_in_a_csv_are_numbers_only_in_the_users_own_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("id,instruction,output,score,zip\n01,2+2,4,0.50,01234\n")
+    settings = ConversationSettings(kind="conversations", source="a.csv")
+    (sample,) = Listing(tmp_path / "a.csv", tmp_path, settings).samples()
+    assert (sample.id, sample.columns) == ("01", {"score": 0.5, "zip": "01234"})
+    assert sample.spec == {"turns": [["human", "2+2"], ["gpt", "4"]]}
 
 
 def test_a_csv_row_with_an_unquoted_comma_is_rejected(tmp_path):

@@ -139,7 +139,7 @@ def test_a_corrupted_table_fails_its_expectation(root, code, column, value):
     table = context.table().query("id == 'image'").reset_index(drop=True).assign(**{column: value})
     ledger = Ledger(1, KIND.all_codes(), {})
     rules = [rule for rule in KIND.constraints(context) if rule.column == column]
-    judge(table, np.ones(1, bool), rules, [], ledger)
+    judge(table, np.ones(1, bool), rules, {}, ledger)
     assert list(ledger.findings(table["id"])["code"]) == [code]
 
 
@@ -206,7 +206,8 @@ def test_opening_and_batching_import_nothing_heavy(root):
     script = (
         "import sys, batchwright as bw\n"
         "next(iter(bw.create_loader(bw.open_dataset('all', 'train', sys.argv[1]))))\n"
-        "print({'pydantic', 'pandas', 'pyarrow', 'numba', 'PIL', 'av', 'tokenizers'} & {*sys.modules})"
+        "heavy = {'pydantic', 'pandas', 'pyarrow', 'numba', 'PIL', 'av', 'tokenizers'}\n"
+        "print(heavy & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", script, root], text=True) == "set()\n"
 

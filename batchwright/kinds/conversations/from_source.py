@@ -7,7 +7,6 @@ import io
 import mmap
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any
 
@@ -28,8 +27,7 @@ if TYPE_CHECKING:
 class SourceRenderer:
     def __init__(self, built: Built, layout: Layout, model_files: mmap.mmap) -> None:
         self._name, self._root, settings = built.name, built.context().root, built.settings
-        values = settings["fixes"] | settings["limits"]
-        self._rules = Decoding(*(values[field.name] for field in fields(Decoding)))
+        self._rules = Decoding.of(settings["fixes"], settings["limits"])
         self._render: Callable[[Visual, Iterable[Any]], np.ndarray]
         if layout.profile == "processor":
             from batchwright.kinds.conversations.profiles.processor import ProcessorRenderer

@@ -12,6 +12,7 @@ from batchwright.findings import Constraint
 from batchwright.kinds.base import Detection, Kind
 from batchwright.kinds.conversations import codes, relating, storing
 from batchwright.kinds.conversations.layout import Layout
+from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.profiles.model_files import model_content, model_setting
 from batchwright.kinds.conversations.settings import ConversationSettings
 from batchwright.samples import Index, Link, Measurement, Part, Sample
@@ -78,7 +79,8 @@ class Conversations(Kind[ConversationSettings]):
     def thumbnail(self, sample: Sample, context: Step) -> bytes | None:
         from batchwright.kinds.conversations.showing import thumbnail
 
-        return thumbnail(sample, context.root, storing.encoder_of(context).rules)
+        rules = Decoding.of(vars(context.settings.fixes), vars(context.settings.limits))
+        return thumbnail(sample, context.root, rules)
 
     def parts(self, context: Step) -> Iterable[Part]:
         return storing.parts(context)

@@ -28,6 +28,10 @@ _HEAD_BYTES, _HEADER_LINES, _ARROW_ROWS = 1 << 16, 30, 64
 _TWO_LINES_OF_JSON = re.compile(r"(?:\}[ \t]*[\r\n]\s*|[\r\n])\{[ \t]*\"")
 
 
+class Cells(dict[str, str]):
+    """A row of CSV, in which numbers are text too."""
+
+
 def read_rows(
     path: Path, name: str, limits: ConversationLimits, holds_turns: Callable[[str], bool]
 ) -> Generator[Row]:
@@ -71,7 +75,8 @@ def _csv_rows(
 ) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.record_bytes))
     skipped, delimiter, header = _find_header(text, name, holds_turns)
-    reader = csv.reader(text, delimiter=delimiter, strict=True)
+    is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     while True:
         place = f"line {skipped + reader.line_num + 1}"
         try:
@@ -89,10 +94,7 @@ def _csv_rows(
             counts = f"It has {len(cells)} cells under a header of {len(header)}"
             yield place, Rejected("bad_record", f"{counts}. Quote cells that hold {delimiter!r}.")
         else:
-            yield (
-                place,
-                {key: cell for key, cell in zip(header, cells, strict=False) if cell and key},
-            )
+            yield place, Cells(pair for pair in zip(header, cells, strict=False) if all(pair))
 
 
 def _find_header(

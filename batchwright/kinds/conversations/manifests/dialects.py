@@ -6,12 +6,14 @@ import ast
 import base64
 import json
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 from batchwright.errors import Rejected
+from batchwright.kinds.conversations.manifests.containers import Cells
 from batchwright.kinds.conversations.records import IMAGE_TAG, VIDEO_TAG, Record, excerpt
 
 _TURN_KEYS = ("conversations", "messages", "conversation", "instruction", "query")
@@ -35,6 +37,7 @@ _NESTED_KEYS = frozenset(
 )
 _ALPACA_KEYS = ("instruction", "input", "output", "query", "response", "history")
 _READ_KEYS = _NESTED_KEYS | {"id", "system", "min_pixels", "max_pixels", *_ALPACA_KEYS}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
 _ROLES = {"user": "human", "assistant": "gpt", "developer": "system"}
 
 
@@ -82,7 +85,7 @@ class Importer:
     def columns(self, row: dict[str, Any]) -> dict[str, Any]:
         """The user's own scalar values."""
         return {
-            key.strip(): value if isinstance(value, str | int | float) else str(value)
+            key.strip(): _number(value) if isinstance(row, Cells) else _scalar(value)
             for key, value in row.items()
             if self._key(key) not in _READ_KEYS
             and _is_given(value)
@@ -179,6 +182,15 @@ class Importer:
         if thought := message.get("reasoning_content"):
             text = _thinking(_text(thought, f"The reasoning of turn {number}")) + text
         return ["ignored_gpt" if role == "gpt" and not _is_trained(message, number) else role, text]
+
+
+def _scalar(value: Any) -> str | float:
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _number(cell: str) -> str | float:
+    """A number only if JSON would write it so: 007 and 1,5 stay text."""
+    return json.loads(cell) if _NUMBER.fullmatch(cell) else cell
 
 
 def _unpacked(cell: str) -> Any:

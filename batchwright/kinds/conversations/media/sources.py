@@ -3,9 +3,10 @@
 import base64
 import io
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Self
 from urllib.parse import unquote_to_bytes
 
 from batchwright.errors import Rejected, decoding
@@ -25,6 +26,15 @@ class Decoding:
     video_bytes: int
     pixels: int
     frames: int
+
+    @classmethod
+    def of(cls, fixes: Mapping[str, Any], limits: Mapping[str, Any]) -> Self:
+        given = {**fixes, **limits}
+        return cls(*(given[field.name] for field in fields(cls)))
+
+    def changes(self) -> list[bool]:
+        """The part that decides the pixels."""
+        return [self.exif_orientation, self.alpha, self.sixteen_bit]
 
     def require(self, limit: str, amount: int, label: str) -> None:
         if amount > (most := getattr(self, limit)):

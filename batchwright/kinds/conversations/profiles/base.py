@@ -66,11 +66,8 @@ class Encoder(ABC):
     """A digest of all that decides what `render` makes of a visual."""
 
     def __init__(self, settings: ConversationSettings, control_tokens: Iterable[str]) -> None:
-        self.profile, self.fixes, limits = settings.profile, settings.fixes, settings.limits
-        self.rules = Decoding(
-            *(self.fixes.exif_orientation, self.fixes.alpha, self.fixes.sixteen_bit),
-            *(limits.image_bytes, limits.video_bytes, limits.pixels, limits.frames),
-        )
+        self.profile, self.fixes = settings.profile, settings.fixes
+        self.rules = Decoding.of(vars(settings.fixes), vars(settings.limits))
         spellings = sorted(set(control_tokens) - {IMAGE_TAG, VIDEO_TAG})
         self.control_token = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -72,7 +71,7 @@ class ChatMLEncoder(Encoder):
         is_ovis = profile.name == "ovis2.5"
         shape = (profile.patch_size, profile.hidden_stride, profile.resample, is_ovis)
         self.render = Renderer(*shape)
-        self.recipe = digest_of(shape, {k: v for k, v in asdict(self.rules).items() if v is True})
+        self.recipe = digest_of(shape, self.rules.changes())
         self._non_finite_levels = int((~np.isfinite(self.layout.levels())).sum())
         self._header_lengths: dict[str, int] = {}
 

@@ -7,7 +7,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -113,7 +113,7 @@ class ProcessorEncoder(Encoder):
             visual_keys=visual_keys,
         )
         self.render = ProcessorRenderer(content, visual_keys)
-        self.recipe = digest_of(content, {k: v for k, v in asdict(self.rules).items() if v is True})
+        self.recipe = digest_of(content, self.rules.changes())
 
     def stored_bytes(self, visual: Visual) -> int:
         return visual.width

@@ -1,0 +1,78 @@
+"""The manual's snippets run, and its tables tell the truth."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from tokenizers import Tokenizer
+
+from batchwright.cli import main
+from batchwright.kinds.conversations import KIND, ConversationDataset
+from batchwright.kinds.conversations.manifests.writing import DIALECTS
+from batchwright.kinds.conversations.settings import ConversationLimits, Fixes
+from batchwright.params import checked_settings, parse_yaml
+from tests.conversations.helpers import noise, read, record, write_lines
+from tests.support import REPOSITORY
+from tests.support.building import build, configure
+
+PAGE = (REPOSITORY / "docs" / "conversations.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    write_lines(tmp_path / "data/train.json", [record(), record("<image>", image="200x100.png")])
+    noise(0, 200, 100).save(tmp_path / "data/200x100.png")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_the_snippets_run(project, tokenizer):
+    (project / "model").mkdir()
+    shutil.copy(tokenizer, project / "model")
+    configure(project, "other", kind="conversations", source="data/train.json")
+    add, _, export = (shlex.split(line)[1:] for line in "".join(blocks("sh")).splitlines())
+    assert main([*add, "--set", "split.valid=0"]) == 0
+    build(project, "chats")
+    names = {}
+    for snippet in blocks("python"):
+        exec(snippet, names)
+    assert names["batch"]["grid_thws"].tolist() == [[1, 20, 40]]
+    assert main(export) == 0
+    assert list(read(project / "exported/dataset_info.json")) == ["chats_train"]
+
+
+def test_the_recipe_for_a_processor(project, tokenizer):
+    pytest.importorskip("transformers")
+    from tests.conversations.processors import llava
+
+    llava(tokenizer).save_pretrained(project / "my-llava")
+    settings = checked_settings("llava", parse_yaml(*blocks("yaml"), "the page")["datasets"])
+    dataset = ConversationDataset(settings.source, profile=settings.profile.model_dump())
+    assert dataset[1]["pixel_values"].shape == (1, 3, 28, 28)
+
+
+def test_the_recipe_for_boxes(project, tokenizer):
+    write_lines(project / "data/box.json", [json.loads(*blocks("json"))])
+    rows = re.findall(r"\| `([\w.-]+)` \| `\w+`.*?\| `(\(.*?)`", PAGE)
+    assert len(rows) == 3
+    for profile, corners in rows:
+        ids = ConversationDataset("data/box.json", tokenizer=tokenizer, profile=profile)[0][
+            "labels"
+        ]
+        assert corners in Tokenizer.from_file(str(tokenizer)).decode(ids[ids >= 0].tolist())
+
+
+def test_the_page_names_every_code_dialect_fix_and_limit():
+    limits = ConversationLimits.model_fields.keys() - {"seconds"}
+    names = [*(code.name for code in KIND.codes), *DIALECTS, *Fixes.model_fields, *limits]
+    assert [name for name in names if f"`{name}`" not in PAGE] == []
+    units = {"": 1, " MB": 10**6, " GB": 10**9, " million": 10**6}
+    stated = re.findall(r"\| `(\w+)` \| (\d+)( \w+|) \|", PAGE)
+    defaults = ConversationLimits().model_dump(exclude={"seconds"})
+    assert {name: int(number) * units[unit] for name, number, unit in stated} == defaults
