@@ -1,6 +1,11 @@
 """Speed, as ratios to a peer measured in the same run. Each module has `run() -> list[Result]`."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+REAL_DATA = Path(os.environ.get("BATCHWRIGHT_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import stat
 
@@ -9,6 +10,7 @@ import batchwright as bw
 from batchwright.errors import UsageError
 from batchwright.flows.schedule import When
 from batchwright.workspace import Workspace
+from tests.support import REPOSITORY
 from tests.support.commands import (
     call,
     end_all,
@@ -112,6 +114,20 @@ def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(r
     eventually(
         lambda: [t["state_name"] for t in served.of_run("task_runs", run)].count("Fresh") == 7
     )
+
+    call(root, "batchwright", "run")
+    assert served.runs("COMPLETED")[-1]["deployment_id"] is None
+
+    theirs = {"PREFECT_API_URL": f"{served.ui}/api", "DO_NOT_TRACK": "1"}
+    theirs |= {
+        "PREFECT_API_AUTH_STRING": ":".join(served.password),
+        "PREFECT_HOME": str(root.parent),
+    }
+    page = (REPOSITORY / "docs/schedules.md").read_text()
+    served.post("work_pools/", name="my-pool", type="process")
+    call(root, "python", "-c", re.search("```python\n(.*?)```", page, re.DOTALL)[1], **theirs)
+    (nightly,) = served.post("deployments/filter", deployments={"name": {"any_": ["nightly"]}})
+    assert nightly["entrypoint"] == "batchwright.flows.pipeline.pipeline"
 
     served.process.terminate()
     served.process.wait()

@@ -1,0 +1,56 @@
+"""Times whole commands, and watches the memory of all the processes that they start."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from benchmarks import REPOSITORY
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    """The peak of all its processes together, without mapped files, which the system can evict."""
+    output: str
+
+
+def timed(command: list[Any], cwd: Path = REPOSITORY, **variables: str) -> Run:
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "DVC_NO_ANALYTICS": "1", **variables}
+    peaks, ended = [0], threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peaks.append(sum(m.rss - m.shared for m in (p.memory_info() for p in family)))
+
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = psutil.Popen(command, cwd=cwd, env=environment, stdout=log, stderr=log)
+        threading.Thread(target=watch, daemon=True).start()
+        status = os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])
+        seconds = time.perf_counter() - started
+        ended.set()
+        log.seek(0)
+        if status:
+            raise subprocess.SubprocessError(f"{command} failed:\n{log.read()}")
+        return Run(seconds, max(peaks) / 1e6, log.read())
+
+
+def new_workspace(root: Path, source: Path, *settings: str) -> Path:
+    """With one dataset, named `data`, not yet built."""
+    timed(["batchwright", "init", root])
+    options = [word for setting in settings for word in ("--set", setting)]
+    timed(["batchwright", "add", "data", source, *options], root)
+    return root

@@ -1,0 +1,105 @@
+"""Writes the reference of commands, settings and finding codes from the code: `make docs`."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from batchwright.cli import COMMANDS, create_app
+from batchwright.findings import COMMON_CODES, Code
+from batchwright.flows.schedule import When
+from batchwright.kinds import SHIPPED, get_kind
+from batchwright.settings import Settings, described_settings
+
+INTRODUCTION = """\
+# Reference
+
+Generated from the code by `make docs`.
+
+[Commands](#commands) · [Environment](#environment) · [Every kind](#every-kind) · [midi](#midi) ·
+[change](#change) · [conversations](#conversations) · [Limits](#limits) · [Schedule](#schedule)
+"""
+ENVIRONMENT = [
+    ("`BATCHWRIGHT_WORKERS`", "As `--workers`, and for `dvc repro` too."),
+    ("`BATCHWRIGHT_SCHEDULER`", "As `--scheduler`, and for `dvc repro` too."),
+    ("`BATCHWRIGHT_VERBOSE`", "As `--verbose`, when it is not empty."),
+    ("`PREFECT_API_URL`", "A Prefect server of your own. That of the active profile counts too."),
+]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    cells = ([" ".join(cell.split()).replace("|", "\\|") for cell in line] for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+
+
+def commands() -> Iterator[str]:
+    app = create_app()
+    for name in (name for names in COMMANDS.values() for name in names):
+        command: Any = app[name]
+        yield f"### batchwright {name}\n"
+        about = re.split(r"\n\s*Parameters\n", command.default_command.__doc__)[0]
+        yield "\n".join(line.strip() for line in about.strip().splitlines()) + "\n"
+        arguments = command.assemble_argument_collection(parse_docstring=True)
+        rows = [(f"`{each.name}`", _flag_default(each), each.parameter.help) for each in arguments]
+        yield table(["Argument", "Default", "Meaning"], rows)
+
+
+def _flag_default(argument: Any) -> str:
+    default = argument.field_info.default
+    return (
+        "" if default is argument.field_info.empty or default in (None, False) else f"`{default}`"
+    )
+
+
+def setting_row(path: str, field: Any) -> tuple[str, str, str]:
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    shown = "" if default is None or isinstance(default, BaseModel) else f"`{json.dumps(default)}`"
+    members = (field.annotation, *get_args(field.annotation))
+    choices = [c for member in members if get_origin(member) is Literal for c in get_args(member)]
+    unnamed = choices and not all(f"`{choice}`" in field.description for choice in choices)
+    listed = f" One of: {', '.join(f'`{choice}`' for choice in choices)}." if unnamed else ""
+    return f"`{path}`", "required" if field.is_required() else shown, field.description + listed
+
+
+def settings_table(fields: dict[str, Any]) -> str:
+    rows = (setting_row(*pair) for pair in fields.items() if not pair[0].startswith("limits."))
+    return table(["Setting", "Default", "Meaning"], rows)
+
+
+def codes_table(codes: Iterable[Code]) -> str:
+    rows = ((f"`{c.name}`", "always rejects" if c.final else c.severity, c.meaning) for c in codes)
+    return table(["Code", "Default", "Meaning"], rows)
+
+
+def blocks() -> Iterator[str]:
+    yield from (INTRODUCTION, "## Commands\n", *commands())
+    yield from ("## Environment\n", table(["Variable", "Meaning"], ENVIRONMENT))
+    common = described_settings(Settings)
+    yield "## Every kind\n"
+    yield "Settings go under `datasets.<name>` in `params.yaml`, where each dot is a level.\n"
+    yield from (settings_table(common), codes_table(COMMON_CODES))
+    owners = {"all": common}
+    for kind in map(get_kind, SHIPPED):
+        own = {k: v for k, v in described_settings(kind.settings_model).items() if k not in common}
+        owners[kind.name] = own
+        yield from (f"## {kind.name}\n", settings_table(own))
+        yield f"Further `weights.method` values: `{'`, `'.join(kind.weight_methods)}`.\n"
+        yield codes_table(kind.codes)
+    yield from ("## Limits\n", "Each is a setting. What exceeds one is refused by name.\n")
+    limits = (
+        (owner, *setting_row(path, field))
+        for owner, fields in owners.items()
+        for path, field in fields.items()
+        if path.startswith("limits.")
+    )
+    yield table(["Kind", "Setting", "Default", "Meaning"], limits)
+    yield from ("## Schedule\n", settings_table(described_settings(When, "schedule.")))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text("\n".join(blocks()), encoding="utf-8")

@@ -1,0 +1,123 @@
+"""Runs what the README and the general pages show. Each kind tests its own page."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import batchwright as bw
+from batchwright.cli import main
+from batchwright.kinds import get_kind
+from batchwright.params import dataset_entries, parse_yaml
+from batchwright.scaffold import template
+from batchwright.store.table import finding_table
+from batchwright.testing import build, configure
+from batchwright.workspace import Workspace
+from tests.midi.smf import song, write_files
+from tests.support import REPOSITORY
+from tests.support.commands import call
+
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+
+
+def type_in(lines, monkeypatch):
+    for line in lines.splitlines():
+        words = [re.sub("^~", str(Path.home()), word) for word in shlex.split(line, comments=True)]
+        if words[0] == "cd":
+            monkeypatch.chdir(words[1])
+        elif words == ["batchwright", "run"]:  # The same stages, without the wait for Prefect.
+            for name in dataset_entries(Workspace.find()):
+                build(".", name)
+        elif words[0] == "batchwright":
+            assert main(words[1:]) == 0, line
+        else:
+            call(Path.cwd(), *words)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    write_files(tmp_path / "midi", {f"{k}.mid": song(k) for k in range(20)})
+    return tmp_path
+
+
+def test_the_readme(home, monkeypatch):
+    for kind, folder in (("conversations", "llava"), ("change", "scenes")):
+        (home / folder).mkdir()
+        settings = get_kind(kind).write_demo(home / folder)
+        source = home / folder / settings["source"]
+        if kind == "change":
+            source.rename(home / "pairs")
+        else:
+            source.rename(source.with_name("train.json"))
+            (home / "model").mkdir()
+            shutil.copy(home / folder / settings["tokenizer"], home / "model/tokenizer.json")
+    type_in(*blocks("README.md", "sh"), monkeypatch)
+    exec(*blocks("README.md", "python"), scope := {})
+    assert scope["checkpoint"]["format"] == 1
+    assert len(list(Path(".batchwright/reports").glob("*.html"))) == 4
+
+
+def test_versions_and_sharing(home, monkeypatch):
+    type_in("batchwright init w\ncd w", monkeypatch)
+    Path("params.yaml").write_text(blocks("docs/workspaces.md", "yaml")[0])
+    call(Path.cwd(), "dvc", "repro")
+    expected = bw.open_dataset("songs").fingerprint
+    type_in("".join(blocks("docs/workspaces.md", "sh")), monkeypatch)
+    assert bw.open_dataset("songs", workspace=home / "clone").fingerprint == expected
+
+
+def test_the_recipes_of_validation(home, monkeypatch):
+    genres = ["jazz", "pop"] * 9 + ["ringtone"] * 2
+    rows = "".join(f"{k}.mid;artist {k % 10};{genre}\n" for k, genre in enumerate(genres))
+    (home / "songs.csv").write_text(f"file;artist;genre\n{rows}")
+    (home / "unlicensed.txt").write_text("2.mid\n")
+    write_files(home / "midi", {"z copy.mid": song(0)})
+    write_files(home / "bench", {f"{k}.mid": song(k) for k in range(4, 9)})
+    configure(home, "benchmark", kind="midi", source="bench")
+
+    def rejected_by(recipe):
+        build(home, "songs", kind="midi", source="midi", **parse_yaml(recipe, "the page"))
+        return dict(bw.sample_table("songs").dropna(subset="code")[["id", "code"]].to_numpy())
+
+    copies, metadata, checks, exclusions, against = blocks("docs/validation.md", "yaml")
+    assert rejected_by(copies) == {"z copy.mid": "duplicate"}
+    assert rejected_by(metadata) == {}
+    assert bw.sample_table("songs").groupby("artist")["split"].nunique().max() == 1
+    assert "genre" in bw.open_dataset("songs")[0]
+    assert rejected_by(checks.replace("20", "20000")) == {}
+    assert list(finding_table("songs")["code"]).count("few_notes") == 21
+    assert rejected_by(exclusions) == {f"{k}.mid": "excluded" for k in (1, 2, 18, 19)}
+    assert set(rejected_by(against).values()) == {"benchmark_leak"}
+    type_in("".join(blocks("docs/validation.md", "sh")), monkeypatch)
+    assert (home / "exported/train.txt").read_text().splitlines()
+
+
+def test_the_reference_is_current(tmp_path):
+    call(REPOSITORY, sys.executable, "scripts/write_reference.py", tmp_path / "reference.md")
+    current = (REPOSITORY / "docs/reference.md").read_text()
+    assert (tmp_path / "reference.md").read_text() == current, "run `make docs`"
+
+
+def test_the_repository_is_a_workspace_like_any_other():
+    assert (REPOSITORY / "dvc.yaml").read_text() == template("dvc.yaml")
+    assert (REPOSITORY / ".dvc/batchwright.sh").read_text() == template("batchwright.sh")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    for file, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if heading:
+            titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
