@@ -54,6 +54,8 @@ class Sample:
     unless the kind sets it, as for a member of an archive."""
     positional: bool = False
     """The id holds a position, which other samples shift. The digest then decides the split."""
+    nbytes: int = field(default=0, compare=False)
+    """Roughly its size in memory, where `spec` can be large. Stages then hold fewer at once."""
 
 
 @dataclass(slots=True)

@@ -99,7 +99,7 @@ def _scan(
 
 
 def _hashed(context: Context[Any], files: FileIndex, memo: ScanMemo) -> Iterator[Sample]:
-    for batch in batched(context.kind.scan(context), 1024):
+    for batch in batched(context.kind.scan(context), 1024, lambda sample: sample.nbytes):
         paths = [paths_of(sample, context) for sample in batch]
         found = files.look_up(path for some in paths for path in some)
         memo.watch({path: signature for path, (_, signature) in found.items()})

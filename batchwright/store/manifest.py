@@ -62,4 +62,5 @@ def read_samples(path: Path) -> Iterator[Sample]:
             for name, digest, body in zip(*(column.to_pylist() for column in columns), strict=True):
                 files, spec, split, own, findings, digests, positional = json.loads(body)
                 findings = [Finding(*finding) for finding in findings]
-                yield Sample(name, files, spec, split, own, findings, digests, digest, positional)
+                fields = (files, spec, split, own, findings, digests, digest, positional)
+                yield Sample(name, *fields, nbytes=len(body))

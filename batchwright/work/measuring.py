@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from batchwright.errors import BatchwrightError, Rejected
@@ -18,11 +17,19 @@ if TYPE_CHECKING:
     from batchwright.workspace import Workspace
 
 T = TypeVar("T")
+_BATCH_BYTES = 32 << 20
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
+def batched(items: Iterable[T], size: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
+    """Lists of `size` items, or of fewer where they weigh many bytes."""
+    batch, nbytes = [], 0
+    for item in items:
+        batch.append(item)
+        nbytes += weigh(item)
+        if len(batch) == size or nbytes > _BATCH_BYTES:
+            yield batch
+            batch, nbytes = [], 0
+    if batch:
         yield batch
 
 
@@ -45,11 +52,11 @@ def measure_all(
     final = {name for name, code in context.kind.all_codes().items() if code.final}
 
     def jobs(cache: Cache) -> Iterator[Job[tuple[T, Sample, bytes]]]:
-        for batch in batched(samples, 256):
+        for batch in batched(samples, 256, lambda pair: pair[1].nbytes):
             keys = [prefix + sample.digest.encode() for _, sample in batch]
             cached = cache.get_many(keys)
             for key, (tag, sample) in zip(keys, batch, strict=True):
-                job = Job((tag, sample, key), sample=sample)
+                job = Job((tag, sample, key), sample=sample, nbytes=sample.nbytes)
                 if not any(finding.code in final for finding in sample.findings):
                     job.outcome = cached.get(key)
                     if job.outcome is None:
