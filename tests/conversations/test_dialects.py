@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import batchwright as bw
 from batchwright.kinds.conversations import KIND, ConversationDataset
@@ -186,6 +188,8 @@ def with_turn(**turn):
             "loss_scale",
         ),
         (record(rejected_response="No."), "unsupported_content", "rejected_response"),
+        (with_turn(role="user", content="", images=["a.png"]), "unsupported_content", "images"),
+        (record(objects='{"bbox": ' + "[" * 500 + "]" * 500 + "}"), "bad_record", "objects"),
         (record(kto_tag=False), "unsupported_content", "kto_tag"),
         (record("<image>", image="https://example.com/a.png"), "remote_media", "Download"),
         (with_turn(role="narrator", content="So."), "unknown_role", "narrator"),
@@ -226,3 +230,53 @@ def test_published_manifests_parse_and_report_their_missing_files(tokenizer, nam
     for index in range(count):
         with pytest.raises(bw.Rejected, match=r"unreadable_media.*(jpg|png|mp4|avi) is not in the"):
             dataset[index]
+
+
+_NAMES = (
+    "id conversations messages conversation instruction output history system image images video "
+    "videos video_frames objects bbox ref image_id max_pixels min_pixels from value role content "
+    "type text image_url url bytes path human assistant loss reasoning_content split"
+)
+_KEYS = st.sampled_from(_NAMES.split())
+_WORDS = st.sampled_from(
+    [
+        "",
+        "user",
+        "gpt",
+        "a.png",
+        "<image>",
+        "<video>",
+        "<bbox>",
+        "text",
+        "image",
+        "data:",
+        "[1",
+        "\ud800",
+    ]
+)
+_ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | _WORDS,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(_KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+_CHANGES = st.dictionaries(_KEYS, _ANYTHING, max_size=2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@settings(max_examples=30)
+@given(st.lists(st.tuples(_CHANGES, _CHANGES, _CHANGES), min_size=1, max_size=8))
+def test_no_record_raises_anything_but_rejected(tmp_path_factory, tokenizer, changes):
+    folder = tmp_path_factory.getbasetemp()
+    noise(0).save(folder / "a.png")
+    rows = [record()]
+    for of_record, of_turn, of_part in changes:
+        parts = [{"type": "image", "image": "a.png"} | of_part]
+        rows.append({"messages": [{"role": "user", "content": parts} | of_turn]} | of_record)
+    dataset = ConversationDataset(
+        write_lines(folder / "any.jsonl", rows), tokenizer=tokenizer, **SMALL
+    )
+    for index in range(len(rows)):
+        try:
+            assert len(dataset[index]["input_ids"])
+        except bw.Rejected as refusal:
+            assert refusal.code in KIND.all_codes()

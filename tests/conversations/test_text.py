@@ -43,6 +43,12 @@ def test_a_record_may_have_a_budget_of_its_own(tmp_path, dataset_of):
     assert [item["grid_thws"].tolist() for item in dataset_of(*rows)] == [[[1, 8, 8]], [[1, 4, 4]]]
 
 
+def test_a_budget_of_its_own_is_still_within_the_limit(tmp_path, dataset_of):
+    noise(0).save(tmp_path / "a.png")
+    with pytest.raises(bw.Rejected, match=r"limits\.pixels"):
+        dataset_of(record("<image>", image="a.png", min_pixels=10**11, max_pixels=10**11))[0]
+
+
 def test_a_mismatch_says_how_many_and_where(tmp_path, dataset_of):
     noise(0).save(tmp_path / "a.png")
     with pytest.raises(bw.Rejected, match=r"1 image.*2 <image> in turn 1, 1 <image> in turn 2"):

@@ -31,9 +31,9 @@ def detect(source: Path, given: Mapping[str, Any]) -> Detection | None:
     if not parts:
         return None
     notes = list(listing.warnings)
-    samples = list(islice(listing.samples(), _RECORDS_READ + 1))
-    count = f"over {_RECORDS_READ:,} records" if samples[_RECORDS_READ:] else None
-    summary = f"{count or counted(len(samples), 'record')} of conversations"
+    count = sum(1 for _ in islice(listing.samples(), _RECORDS_READ + 1))
+    records = counted(min(count, _RECORDS_READ), "record")
+    summary = f"{'over ' * (count > _RECORDS_READ)}{records} of conversations"
     dialects = " and ".join(sorted(set(parts.values())))
     summary += f", in the dialect {dialects}" + (f", in {len(parts):,} files" * (len(parts) > 1))
     if not given.get("media_root") and (warning := listing.missing_media()):

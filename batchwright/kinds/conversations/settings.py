@@ -139,7 +139,7 @@ class ConversationLimits(Limits):
     record_bytes: int = Field(
         256_000_000, ge=1, description="The size of one record, with its embedded media."
     )
-    nesting: int = Field(64, ge=4, le=500, description="Levels of lists and objects in a record.")
+    nesting: int = Field(64, ge=4, le=200, description="Levels of lists and objects in a record.")
     image_bytes: int = Field(1_000_000_000, ge=1, description="The size of an image file.")
     video_bytes: int = Field(50_000_000_000, ge=1, description="The size of a video file.")
     pixels: int = Field(250_000_000, ge=1, description="Pixels in an image or a frame, as stored.")

@@ -110,7 +110,10 @@ def parts(context: Step) -> Iterator[Part]:
         for key, nbytes, fields in visuals:
             visual = _restored(fields, sample)
             if keeps_pixels:
-                yield Part(key, nbytes, partial(_render, visual, worker_context), sample)
+                reader = Sample(
+                    sample.id, sample.files, digests=sample.digests
+                )  # Without its text.
+                yield Part(key, nbytes, partial(_render, visual, worker_context), reader)
             else:
                 plan = json.dumps(visual).encode()
                 yield Part(_plan_key(key, fields), len(plan), np.frombuffer(plan, np.uint8))

@@ -73,7 +73,7 @@ class PatchBatcher(Batcher):
         batch = {}
         for rows, grids in self._key_pairs:
             parts = [part for item in items for part in pixel_parts(item, rows)]
-            batch[rows] = self._rows.join(parts) if parts else None
+            batch[rows] = self._rows.of_batch(parts) if parts else None
             batch[grids] = concatenated(items, grids)
         return batch
 

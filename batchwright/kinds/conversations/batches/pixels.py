@@ -23,20 +23,39 @@ class PixelRows:
             for by_channel in (layout.image_mean, layout.image_std)
         )
 
-    def join(self, parts: Sequence["np.ndarray | torch.Tensor"]) -> torch.Tensor:
-        """Rows for rendered visuals, and for any rows that are made already."""
-        if any(isinstance(part, torch.Tensor) for part in parts):
-            return torch.cat([p if isinstance(p, torch.Tensor) else self.join([p]) for p in parts])
-        sizes = [-(-len(part) // self._repeats) * part.shape[1] for part in parts]
-        tensor, array = new_pixels((sum(sizes), self.width), self._dtype)
-        for part, out in zip(parts, np.split(array, np.cumsum(sizes)[:-1]), strict=True):
-            self._write(np.asarray(part), out)
+    def of_item(self, visuals: Sequence[np.ndarray]) -> torch.Tensor:
+        array = np.empty((sum(map(self._count, visuals)), self.width), self._dtype)
+        self._fill(array, visuals)
+        return torch.from_numpy(array)
+
+    def of_batch(self, parts: Sequence[Any]) -> torch.Tensor:
+        """From rendered visuals, and from any tensors of rows that are made already."""
+        usual = torch.from_numpy(np.empty((0, self.width), self._dtype))
+        made = [part for part in parts if isinstance(part, torch.Tensor)]
+        if any((rows.dtype, rows.shape[1:]) != (usual.dtype, usual.shape[1:]) for rows in made):
+            # A transform has changed them.
+            return torch.cat([p if torch.is_tensor(p) else self.of_item([p]) for p in parts])
+        tensor, array = new_pixels((sum(map(self._count, parts)), self.width), self._dtype)
+        self._fill(array, parts)
         return tensor
 
     def normalize(self, rows: torch.Tensor) -> torch.Tensor:
         mean, std = (torch.from_numpy(row).to(rows.device) for row in (self._mean, self._std))
         # On a GPU, torch divides by a plain number through its reciprocal, which rounds otherwise.
         return rows.float().div_(torch.full_like(std, 255)).sub_(mean).div_(std)
+
+    def _count(self, part: Any) -> int:
+        return (
+            len(part) if torch.is_tensor(part) else -(-len(part) // self._repeats) * part.shape[1]
+        )
+
+    def _fill(self, array: np.ndarray, parts: Sequence[Any]) -> None:
+        ends = np.cumsum([self._count(part) for part in parts])
+        for part, out in zip(parts, np.split(array, ends[:-1]), strict=True):
+            if torch.is_tensor(part):
+                out[:] = part.numpy(force=True)
+            else:
+                self._write(part, out)
 
     def _write(self, frames: np.ndarray, out: np.ndarray) -> None:
         steps = out.reshape(-1, frames.shape[1], 3, self._repeats, self._values)
@@ -67,7 +86,7 @@ class LazyItem(UserDict[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if isinstance(value := self.data[key], Pending):
-            value = self.data[key] = value.rows.join(value.visuals)
+            value = self.data[key] = value.rows.of_item(value.visuals)
         return value
 
 

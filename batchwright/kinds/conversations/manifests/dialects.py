@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import ast
 import base64
 import json
-import math
-import re
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from batchwright.errors import Rejected
 from batchwright.kinds.conversations.manifests.containers import Cells
-from batchwright.kinds.conversations.records import IMAGE_TAG, VIDEO_TAG, Record, excerpt
+from batchwright.kinds.conversations.manifests.content import is_trained, part_text, thinking
+from batchwright.kinds.conversations.manifests.values import (
+    UNSUPPORTED,
+    bad_record,
+    cell_value,
+    checked_text,
+    is_given,
+    scalar,
+    unpacked,
+    unsupported,
+)
+from batchwright.kinds.conversations.records import Record, excerpt
 
 _TURN_KEYS = ("conversations", "messages", "conversation", "instruction", "query")
 _MEDIA_KEYS = ("image", "images", "video_frames", "video", "videos")
-_UNSUPPORTED = {
-    **dict.fromkeys(("audio", "audios", "audio_url", "input_audio"), "unsupported_audio"),
-    **dict.fromkeys(
-        (
-            *("tools", "functions", "tool", "function", "observation", "function_call"),
-            *("tool_calls", "tool_call", "tool_response", "tool_use", "tool_result"),
-        ),
-        "unsupported_tools",
-    ),
-}
 _REFUSED_KEYS = frozenset(("audio", "audios", "tools", "functions"))
 _PREFERENCE_KEYS = frozenset(
     ("chosen", "chosen_messages", "rejected_response", "rejected_messages")
@@ -37,31 +33,12 @@ _NESTED_KEYS = frozenset(
 )
 _ALPACA_KEYS = ("instruction", "input", "output", "query", "response", "history")
 _READ_KEYS = _NESTED_KEYS | {"id", "system", "min_pixels", "max_pixels", *_ALPACA_KEYS}
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
 _ROLES = {"user": "human", "assistant": "gpt", "developer": "system"}
 
 
-def _bad(fault: str, remedy: str = "Mend or remove the record.") -> Rejected:
-    return Rejected("bad_record", f"{fault}. {remedy}")
-
-
-def _unsupported(name: str, where: str) -> Rejected:
-    return Rejected(
-        _UNSUPPORTED.get(name, "unsupported_content"),
-        f"{where} {excerpt(name)}, which no profile can express. Rewrite it as text and images, or "
-        "remove the record.",
-    )
-
-
-def _is_given(value: Any) -> bool:
-    """Tables hold every column in every row, so most ways of writing nothing mean absent."""
-    if isinstance(value, float):
-        return not math.isnan(value)
-    return value is not None and (isinstance(value, int) or bool(value))
-
-
 class Importer:
-    def __init__(self, keys: Mapping[str, str], roles: Mapping[str, str]) -> None:
+    def __init__(self, keys: Mapping[str, str], roles: Mapping[str, str], nesting: int) -> None:
+        self._nesting = nesting
         self._keys = {theirs.strip().lower(): ours.lower() for theirs, ours in keys.items()}
         self._roles = {theirs.strip().lower(): ours.lower() for theirs, ours in roles.items()}
         self._key = lru_cache(4096)(self._known_key)
@@ -72,23 +49,23 @@ class Importer:
     def fields(self, row: Any) -> dict[str, Any]:
         """The row's values under our spelling of its keys, with those in table cells unpacked."""
         if not isinstance(row, dict):
-            raise _bad(f"It is {excerpt(row)}, not an object")
+            raise bad_record(f"It is {excerpt(row)}, not an object")
         fields = {}
         for theirs, value in row.items():
             key = self._key(theirs)
             if key in _NESTED_KEYS and isinstance(value, str):
-                value = _unpacked(value)
-            if _is_given(value) or (value == "" and key in _ALPACA_KEYS):
+                value = unpacked(value, self._nesting)
+            if is_given(value) or (value == "" and key in _ALPACA_KEYS):
                 fields[key] = value
         return fields
 
     def columns(self, row: dict[str, Any]) -> dict[str, Any]:
         """The user's own scalar values."""
         return {
-            key.strip(): _number(value) if isinstance(row, Cells) else _scalar(value)
+            key.strip(): cell_value(value) if isinstance(row, Cells) else scalar(value)
             for key, value in row.items()
             if self._key(key) not in _READ_KEYS
-            and _is_given(value)
+            and is_given(value)
             and not isinstance(value, list | dict | bytes)
         }
 
@@ -100,7 +77,7 @@ class Importer:
             for number, message in enumerate(self._messages(fields), 1)
         ]
         if "system" in fields and not (turns and turns[0][0] == "system"):
-            turns.insert(0, ["system", _text(fields["system"], "`system`")])
+            turns.insert(0, ["system", checked_text(fields["system"], "`system`")])
         record: Record = {"turns": turns}
         if images := _chosen(_listed_images(fields), inline["image"]):
             record["images"] = [_source(image) for image in images]
@@ -140,7 +117,7 @@ class Importer:
         if key is None and fields.keys() >= {"input", "output"}:
             key = "instruction"  # A table leaves an empty cell out.
         if key is None:
-            raise _bad(
+            raise bad_record(
                 f"It has no turns, only the keys {excerpt(list(fields), 120)}",
                 "Give it conversations, messages, instruction or query, or map your key under "
                 "rename.keys.",
@@ -149,12 +126,14 @@ class Importer:
             yield from _question_and_answer(fields, key)
             return
         if not isinstance(fields[key], list):
-            raise _bad(f"`{key}` is {excerpt(fields[key])}, not a list of turns")
+            raise bad_record(f"`{key}` is {excerpt(fields[key])}, not a list of turns")
         for turn in fields[key]:
             if not isinstance(turn, dict):
-                raise _bad(f"`{key}` holds {excerpt(turn)}, not a turn")
+                raise bad_record(f"`{key}` holds {excerpt(turn)}, not a turn")
             turn = self._renamed(turn)
             if "human" in turn:
+                if turn.get("system"):
+                    yield {"from": "system", "value": turn["system"]}
                 yield from _pair(turn["human"], turn.get("assistant"))
             else:
                 yield turn
@@ -164,50 +143,24 @@ class Importer:
     ) -> list[str]:
         given = message.get("from", message.get("role"))
         if not isinstance(given, str):
-            raise _bad(f"Turn {number} has no role, only the keys {excerpt(list(message))}")
+            raise bad_record(f"Turn {number} has no role, only the keys {excerpt(list(message))}")
         role = given.strip().lower()
         role = self._roles.get(role, role)
         role = _ROLES.get(role, role)
-        if role in _UNSUPPORTED:
-            raise _unsupported(role, f"Turn {number} has the role")
+        if role in UNSUPPORTED:
+            raise unsupported(role, f"Turn {number} has the role")
         text = message.get("value", message.get("content"))
         if len(message) == 2 and isinstance(text, str):
             return [role, text]
         for key in message:
-            if key in _UNSUPPORTED and _is_given(message[key]):
-                raise _unsupported(key, f"Turn {number} has")
+            if (key in UNSUPPORTED or key in _MEDIA_KEYS) and is_given(message[key]):
+                raise unsupported(key, f"Turn {number} has")
         if isinstance(text, list):
-            text = "".join(_part(part, number, inline) for part in text)
-        text = _text(text, f"The text of turn {number}")
+            text = "".join(part_text(part, number, inline) for part in text)
+        text = checked_text(text, f"The text of turn {number}")
         if thought := message.get("reasoning_content"):
-            text = _thinking(_text(thought, f"The reasoning of turn {number}")) + text
-        return ["ignored_gpt" if role == "gpt" and not _is_trained(message, number) else role, text]
-
-
-def _scalar(value: Any) -> str | float:
-    return value if isinstance(value, str | int | float) else str(value)
-
-
-def _number(cell: str) -> str | float:
-    """A number only if JSON would write it so: 007 and 1,5 stay text."""
-    return json.loads(cell) if _NUMBER.fullmatch(cell) else cell
-
-
-def _unpacked(cell: str) -> Any:
-    """A list or an object from JSON text, or from the Python text that pandas writes."""
-    if not cell.lstrip().startswith(("[", "{")):
-        return cell
-    for parse in (json.loads, _python_literal):
-        try:
-            return parse(cell.strip())
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return cell
-
-
-def _python_literal(text: str) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # Of backslashes in paths.
-        return ast.literal_eval(text)
+            text = thinking(checked_text(thought, f"The reasoning of turn {number}")) + text
+        return ["ignored_gpt" if role == "gpt" and not is_trained(message, number) else role, text]
 
 
 def _refuse_what_cannot_be_expressed(fields: dict[str, Any]) -> None:
@@ -215,13 +168,7 @@ def _refuse_what_cannot_be_expressed(fields: dict[str, Any]) -> None:
         is_disliked = key == "kto_tag" and str(value).lower() in ("false", "0")
         is_preference = key in _PREFERENCE_KEYS and not isinstance(value, int | float)
         if key in _REFUSED_KEYS or is_preference or is_disliked:
-            raise _unsupported(key, "It has")
-
-
-def _text(value: Any, what: str) -> str:
-    if not isinstance(value, str):
-        raise _bad(f"{what} is {'missing' if value is None else excerpt(value)}, not a string")
-    return value
+            raise unsupported(key, "It has")
 
 
 def _pair(question: Any, answer: Any) -> list[dict[str, Any]]:
@@ -232,42 +179,10 @@ def _question_and_answer(fields: dict[str, Any], key: str) -> Iterator[dict[str,
     history = fields.get("history") or []
     for pair in history if isinstance(history, list) else [history]:
         if not isinstance(pair, list) or len(pair) != 2:
-            raise _bad(f"`history` holds {excerpt(pair)}, not a question and an answer")
+            raise bad_record(f"`history` holds {excerpt(pair)}, not a question and an answer")
         yield from _pair(*pair)
-    halves = [_text(fields.get(half, ""), f"`{half}`") for half in (key, "input")]
+    halves = [checked_text(fields.get(half, ""), f"`{half}`") for half in (key, "input")]
     yield from _pair("\n".join(filter(None, halves)), fields.get("output", fields.get("response")))
-
-
-def _thinking(thought: str) -> str:
-    return f"<think>\n{thought.strip()}\n</think>\n\n"
-
-
-def _is_trained(message: dict[str, Any], number: int) -> bool:
-    for key in ("loss", "loss_weight", "loss_scale", "weight"):
-        if (weight := message.get(key, 1)) not in (0, 1):
-            raise _unsupported(f"{key}: {weight}", f"Turn {number} has")
-        if not weight:
-            return False
-    return True
-
-
-def _part(part: Any, number: int, inline: dict[str, list[Any]]) -> str:
-    """The text that stands for one part of a turn. Its media go to `inline`."""
-    if isinstance(part, str):
-        return part
-    if not isinstance(part, dict):
-        raise _bad(f"Turn {number} holds {excerpt(part)}, not a part with a type")
-    keys = ("value", "text", "image_url", "image", "video_url", "video", "url", "path")
-    key = next((key for key in keys if _is_given(part.get(key))), None)
-    kind = str(part.get("type") or key).lower().removeprefix("input_").removeprefix("output_")
-    if kind in ("text", "reasoning"):
-        text = _text(part.get("text", part.get("value")) if key is None else part[key], "A part")
-        return text if kind == "text" else _thinking(text)
-    if (kind := kind.removesuffix("_url")) not in inline:
-        raise _unsupported(kind, f"Turn {number} has a part of the type")
-    if key:
-        inline[kind].append(part[key])
-    return IMAGE_TAG if kind == "image" else VIDEO_TAG
 
 
 def _listed_images(fields: dict[str, Any]) -> list[Any]:
@@ -278,7 +193,7 @@ def _listed_images(fields: dict[str, Any]) -> list[Any]:
 def _listed_videos(fields: dict[str, Any]) -> list[Any]:
     if frames := fields.get("video_frames"):
         if not isinstance(frames, list):
-            raise _bad(f"`video_frames` is {excerpt(frames)}, not a list of paths")
+            raise bad_record(f"`video_frames` is {excerpt(frames)}, not a list of paths")
         return [frames]
     return _chosen(_as_list(fields.get("video")), _as_list(fields.get("videos")))
 
@@ -291,7 +206,7 @@ def _as_list(value: Any) -> list[Any]:
 
 def _chosen(first: list[Any], second: list[Any]) -> list[Any]:
     if first and second and first != second:
-        raise _bad("It lists different media in two places", "Keep one list.")
+        raise bad_record("It lists different media in two places", "Keep one list.")
     return first or second
 
 
@@ -301,16 +216,18 @@ def _source(media: Any) -> str:
     if isinstance(media, bytes) and media:
         return f"data:application/octet-stream;base64,{base64.b64encode(media).decode()}"
     if not isinstance(media, str) or not media.strip():
-        raise _bad(f"Its media include {excerpt(media)}, which is neither a path nor bytes")
+        raise bad_record(f"Its media include {excerpt(media)}, which is neither a path nor bytes")
     return media
 
 
 def _add_extras(record: Record, fields: dict[str, Any]) -> None:
     if objects := fields.get("objects"):
         if not isinstance(objects, dict):
-            raise _bad(f"`objects` is {excerpt(objects)}, not an object with `ref` and `bbox`")
+            raise bad_record(
+                f"`objects` is {excerpt(objects)}, not an object with `ref` and `bbox`"
+            )
         keys = ("ref", "bbox", "bbox_type", "image_id")
-        if given := {key: objects[key] for key in keys if _is_given(objects.get(key))}:
+        if given := {key: objects[key] for key in keys if is_given(objects.get(key))}:
             record["objects"] = json.loads(json.dumps(given, default=str))
     options = fields.get("chat_template_kwargs")
     for key in ("min_pixels", "max_pixels"):
@@ -318,5 +235,5 @@ def _add_extras(record: Record, fields: dict[str, Any]) -> None:
         if value is not None:
             digits = str(value).strip().removesuffix(".0")
             if not digits.isdecimal() or len(digits) > 12 or not int(digits):
-                raise _bad(f"`{key}` is {excerpt(value)}, not a whole number above 0")
+                raise bad_record(f"`{key}` is {excerpt(value)}, not a whole number above 0")
             record[key] = int(digits)

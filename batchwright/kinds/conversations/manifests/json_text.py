@@ -45,14 +45,19 @@ def _within_limits(value: Any, text: str, limits: ConversationLimits) -> Any:
     most = limits.record_bytes
     if 4 * len(text) > most and len(text.encode(errors="replace")) > most:
         return too_large(limits)
-    if text.count("[") + text.count("{") <= limits.nesting:
-        return value
+    return _too_deep(limits) if is_too_deep(value, text, limits.nesting) else value
+
+
+def is_too_deep(value: Any, text: str, nesting: int) -> bool:
+    """`text` spells `value`. Most have too few brackets to need the walk."""
+    if text.count("[") + text.count("{") <= nesting:
+        return False
     level = [value]
-    for _ in range(limits.nesting + 1):
+    for _ in range(nesting + 1):
         if not (level := [item for item in level if isinstance(item, list | dict)]):
-            return value
+            return False
         level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
-    return _too_deep(limits)
+    return True
 
 
 def json_lines(text: IO[str], limits: ConversationLimits) -> Iterator[Row]:

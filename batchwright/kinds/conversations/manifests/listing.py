@@ -15,7 +15,13 @@ from batchwright.kinds.conversations.manifests.dialects import Importer
 from batchwright.kinds.conversations.manifests.json_text import Row
 from batchwright.kinds.conversations.manifests.paths import MediaRoot
 from batchwright.kinds.conversations.media.geometry import listed_frames
-from batchwright.kinds.conversations.records import EMBEDDED, IMAGE_TAG, VIDEO_TAG, Record
+from batchwright.kinds.conversations.records import (
+    EMBEDDED,
+    IMAGE_TAG,
+    VIDEO_TAG,
+    Record,
+    sources_of,
+)
 from batchwright.kinds.files import walk
 from batchwright.samples import Sample, split_named
 from batchwright.store.manifest import valid_unicode
@@ -50,7 +56,9 @@ class Listing:
         own_folder = settings.source if self._is_folder else posixpath.dirname(settings.source)
         shown = settings.media_root or own_folder or "."
         self._root = MediaRoot(root, shown, settings.allow_outside_root)
-        self._importer = Importer(settings.rename.keys, settings.rename.roles)
+        self._importer = Importer(
+            settings.rename.keys, settings.rename.roles, settings.limits.nesting
+        )
         self.warnings: list[str] = []
         self._repeats: dict[str, int] = {}
         self._media = self._missing = 0
@@ -129,6 +137,7 @@ class Listing:
         if "images" in record or "videos" in record:
             self._choose_media(record, sample)
             self._locate_media(record, sample, subfolder)
+            sample.nbytes = sum(map(len, sources_of(record)))
         sample.spec = cast("dict[str, Any]", record)
 
     def _choose_media(self, record: Record, sample: Sample) -> None:

@@ -15,6 +15,7 @@ def make_encoder(settings: ConversationSettings, content: bytes) -> Encoder:
         from batchwright.kinds.conversations.profiles.processor import ProcessorEncoder
 
         return ProcessorEncoder(settings, content)
-    from batchwright.kinds.conversations.profiles.chatml import OvisEncoder, QwenEncoder
+    from batchwright.kinds.conversations.profiles.ovis import OvisEncoder
+    from batchwright.kinds.conversations.profiles.qwen import QwenEncoder
 
     return (OvisEncoder if settings.profile.name == "ovis2.5" else QwenEncoder)(settings, content)

@@ -1,4 +1,4 @@
-"""The profiles that we compute ourselves. Both write ChatML and cut pictures into patches."""
+"""What Ovis and Qwen share: both write ChatML, and cut pictures into patches."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from tokenizers import Tokenizer
 
-from batchwright.errors import Rejected, UsageError
+from batchwright.errors import UsageError
 from batchwright.kinds.conversations.layout import Layout, pack_tokens
 from batchwright.kinds.conversations.media import geometry
 from batchwright.kinds.conversations.media.visuals import (
@@ -23,21 +23,23 @@ from batchwright.kinds.conversations.media.visuals import (
 from batchwright.kinds.conversations.profiles import boxes
 from batchwright.kinds.conversations.profiles.base import Encoded, Encoder, placeholder_values
 from batchwright.kinds.conversations.profiles.sizing import Sizing
-from batchwright.kinds.conversations.records import IMAGE_TAG, SPEAKERS, VIDEO_TAG, Record
+from batchwright.kinds.conversations.records import IMAGE_TAG, VIDEO_TAG, Record
 from batchwright.store.hashing import digest_of
 
 if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings
 
-_START, _END = "<|im_start|>", "<|im_end|>"
+START, END = "<|im_start|>", "<|im_end|>"
 _SPLIT_AT: dict[tuple[str, ...], re.Pattern[str]] = {
     tags: re.compile(f"({'|'.join(tags)})")
     for tags in ((IMAGE_TAG,), (VIDEO_TAG,), (IMAGE_TAG, VIDEO_TAG))
 }
 _SHRINK_STEP = 0.95
+Turn = tuple[str, str, bool, tuple[str, ...]]
+"""A header, a text, whether it is trained, and the placeholders that are active in it."""
 
 
-class _Text(NamedTuple):
+class Text(NamedTuple):
     """A conversation's tokens, before its visuals go in."""
 
     ids: list[int]
@@ -54,7 +56,7 @@ class ChatMLEncoder(Encoder):
         added = self._tokenizer.get_added_tokens_decoder().values()
         super().__init__(settings, [token.content for token in added if token.special])
         profile, pad_token = self.profile, settings.pad_token or "<|endoftext|>"
-        self._ends = [self._id(_START), self._id(_END)]
+        self._ends = [self._id(START), self._id(END)]
         if (pad_id := self._tokenizer.token_to_id(pad_token)) is None or pad_id in self._ends:
             raise UsageError(
                 f"{pad_token} cannot pad: the tokenizer lacks it, or it is part of every turn. Set "
@@ -82,8 +84,7 @@ class ChatMLEncoder(Encoder):
     def _markers(self) -> dict[str, list[int]]: ...
 
     @abstractmethod
-    def _turns(self, record: Record) -> Sequence[tuple[str, str, bool, tuple[str, ...]]]:
-        """Each turn's header, its text, whether it is trained, and its active placeholders."""
+    def _turns(self, record: Record) -> Sequence[Turn]: ...
 
     @abstractmethod
     def _kept(self, ids: np.ndarray, spans: Sequence[tuple[int, int]], limit: int) -> int:
@@ -95,6 +96,8 @@ class ChatMLEncoder(Encoder):
         sizing, limit = Sizing(self.profile, record, stored), self._max_length(encoded)
         while True:
             resized = sizing.visuals()
+            for visual in resized:  # A record's own budget could ask for any size.
+                self.rules.require("pixels", visual.height * visual.width, "Resized, a visual")
             grounded = boxes.ground(record, stored, resized, self.profile.boxes, self.markup)
             text = self._text(grounded, encoded)
             fixed = len(text.ids) + 2 * len(resized)
@@ -119,8 +122,8 @@ class ChatMLEncoder(Encoder):
         seen = encoded.seen[video] = see_video(video, digest, encoded.root, self.rules, chooser)
         return Visual("video", [video], [digest], seen.frames, *seen.size, seen.seconds)
 
-    def _text(self, record: Record, encoded: Encoded) -> _Text:
-        text, tags_by_turn = _Text([], [], []), []
+    def _text(self, record: Record, encoded: Encoded) -> Text:
+        text, tags_by_turn = Text([], [], []), []
         for header, value, is_trained, tags in self._turns(record):
             start, parts = len(text.ids), _SPLIT_AT[tags].split(value)
             tags_by_turn.append(parts[1::2])
@@ -138,14 +141,14 @@ class ChatMLEncoder(Encoder):
 
     def _piece(self, header: str, value: str, is_last: bool) -> list[int]:
         if not (self.fixes.control_tokens and self.control_token.search(value)):
-            return self._ids(header + value + (f"{_END}\n" if is_last else ""))
+            return self._ids(header + value + (f"{END}\n" if is_last else ""))
         # The header's own control tokens, <think> among them, must stay what they are.
         own_end = max((found.end() for found in self.control_token.finditer(header)), default=0)
         literal = self._literal.encode(header[own_end:] + value, add_special_tokens=False).ids
-        return self._ids(header[:own_end]) + literal + self._ids(f"{_END}\n" if is_last else "")
+        return self._ids(header[:own_end]) + literal + self._ids(f"{END}\n" if is_last else "")
 
     def _assemble(
-        self, text: _Text, visuals: Sequence[Visual], limit: int | None, encoded: Encoded
+        self, text: Text, visuals: Sequence[Visual], limit: int | None, encoded: Encoded
     ) -> None:
         ids, trained = np.array(text.ids, np.int64), np.array(text.trained, np.bool_)
         waiting = {
@@ -216,58 +219,3 @@ def _load(content: bytes) -> Tokenizer:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
-
-
-class OvisEncoder(ChatMLEncoder):
-    markup = boxes.Markup("<ref>{}</ref>", "<box>{}</box>", "<point>{}</point>")
-
-    def _markers(self) -> dict[str, list[int]]:
-        return {"image": [-301, -300, -302], "video": [-303, -300, -304]}
-
-    def _encode(self, record: Record, encoded: Encoded) -> None:
-        if (count := len(record.get("videos", ()))) > 1:
-            message = f"It has {count} videos, and Ovis takes one. Split it, or use `qwen2-vl`."
-            raise Rejected("unsupported_content", message)
-        super()._encode(record, encoded)
-
-    def _turns(self, record: Record) -> Sequence[tuple[str, str, bool, tuple[str, ...]]]:
-        mixes = self.fixes.video_beside_image and record.keys() >= {"images", "videos"}
-        turns = []
-        for role, value in record["turns"]:
-            header = f"{_START}{SPEAKERS[role]}\n"
-            if role == "gpt" and not ("<think>" in value and "</think>" in value):
-                header += "<think>\n\n</think>\n\n"
-            tags = (VIDEO_TAG,) if VIDEO_TAG in value else (IMAGE_TAG,)
-            turns.append((header, value, role == "gpt", (IMAGE_TAG, VIDEO_TAG) if mixes else tags))
-        return turns
-
-    def _text(self, record: Record, encoded: Encoded) -> _Text:
-        text = super()._text(record, encoded)
-        if record["turns"][-1][0] == "gpt":
-            del text.ids[-1], text.trained[-1]
-        return text
-
-    def _kept(self, ids: np.ndarray, spans: Sequence[tuple[int, int]], limit: int) -> int:
-        if not any(start < limit < stop for start, stop in spans):
-            return limit
-        return int(np.flatnonzero(ids[:limit] >= 0)[-1]) + 1  # Adjoining visuals go too.
-
-
-class QwenEncoder(ChatMLEncoder):
-    markup = boxes.Markup(
-        "<|object_ref_start|>{}<|object_ref_end|>", *["<|box_start|>{}<|box_end|>"] * 2
-    )
-
-    def _markers(self) -> dict[str, list[int]]:
-        begin, end = self._id("<|vision_start|>"), self._id("<|vision_end|>")
-        return {kind: [begin, self._id(f"<|{kind}_pad|>"), end] for kind in ("image", "video")}
-
-    def _turns(self, record: Record) -> Sequence[tuple[str, str, bool, tuple[str, ...]]]:
-        turns = record["turns"]
-        if turns[0][0] != "system":
-            turns = [["system", "You are a helpful assistant."], *turns]
-        tags = (IMAGE_TAG, VIDEO_TAG)
-        return [(f"{_START}{SPEAKERS[who]}\n", text, who == "gpt", tags) for who, text in turns]
-
-    def _kept(self, ids: np.ndarray, spans: Sequence[tuple[int, int]], limit: int) -> int:
-        return next((start for start, stop in spans if start < limit < stop), limit)

@@ -1,0 +1,78 @@
+"""Reads single values of a record, however its container spells them, or rejects the record."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from typing import Any
+
+from batchwright.errors import Rejected
+from batchwright.kinds.conversations.manifests.json_text import is_too_deep
+from batchwright.kinds.conversations.records import excerpt
+
+UNSUPPORTED = {
+    **dict.fromkeys(("audio", "audios", "audio_url", "input_audio"), "unsupported_audio"),
+    **dict.fromkeys(
+        (
+            *("tools", "functions", "tool", "function", "observation", "function_call"),
+            *("tool_calls", "tool_call", "tool_response", "tool_use", "tool_result"),
+        ),
+        "unsupported_tools",
+    ),
+}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
+
+
+def bad_record(fault: str, remedy: str = "Mend or remove the record.") -> Rejected:
+    return Rejected("bad_record", f"{fault}. {remedy}")
+
+
+def unsupported(name: str, where: str) -> Rejected:
+    return Rejected(
+        UNSUPPORTED.get(name, "unsupported_content"),
+        f"{where} {excerpt(name)}, which no profile can express. Rewrite it as text and images, or "
+        "remove the record.",
+    )
+
+
+def is_given(value: Any) -> bool:
+    """Tables hold every column in every row, so most ways of writing nothing mean absent."""
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return value is not None and (isinstance(value, int) or bool(value))
+
+
+def checked_text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise bad_record(
+            f"{what} is {'missing' if value is None else excerpt(value)}, not a string"
+        )
+    return value
+
+
+def scalar(value: Any) -> str | float:
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def cell_value(cell: str) -> str | float:
+    """A number only if JSON would write it so: 007 and 1,5 stay text."""
+    return json.loads(cell) if _NUMBER.fullmatch(cell) else cell
+
+
+def unpacked(cell: str, nesting: int) -> Any:
+    """A list or an object from JSON text, or from the Python text that pandas writes."""
+    if not cell.lstrip().startswith(("[", "{")):
+        return cell
+    for parse in (json.loads, _python_literal):
+        try:
+            value = parse(cell.strip())
+            return cell if is_too_deep(value, cell, nesting) else value
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return cell
+
+
+def _python_literal(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # Of backslashes in paths.
+        return ast.literal_eval(text)
