@@ -162,6 +162,11 @@ def test_renamed_keys_and_roles(dataset_of):
     assert_same(dataset_of({"dialogue": turns}, rename=rename)[0], dataset_of(record())[0])
 
 
+def test_turns_stored_as_an_object_of_lists(dataset_of):
+    columns = {"from": ["human", "gpt"], "value": ["Hello.", "Hi."]}
+    assert_same(*dataset_of({"conversations": columns}, record()))
+
+
 def test_reasoning_becomes_a_think_block(dataset_of):
     thoughtful = messages("Hello.", "Hi.")
     thoughtful["messages"][1]["reasoning_content"] = "Greet."

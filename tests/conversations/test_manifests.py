@@ -168,6 +168,7 @@ def test_a_folder_of_parts(tmp_path, tokenizer):
         write_lines(tmp_path / folder / "part.jsonl", [record("<image>", image="a.png")])
         noise(seed).save(tmp_path / folder / "a.png")
     (tmp_path / "dataset_info.json").write_text('{"features": {}}')
+    write_lines(tmp_path / "one" / "cache-0123456789abcdef.arrow", [record()])
     (tmp_path / "scores.csv").write_text("name,score\na,1\n")
     assert "in 2 files" in KIND.detect(tmp_path, {}).summary
     with pytest.warns(UserWarning, match=r"1 file\(s\), such as scores.csv"):

@@ -128,6 +128,21 @@ def test_content_decides_the_format_and_truncation_is_found(
     assert ImageFile.LOAD_TRUNCATED_IMAGES
 
 
+@pytest.mark.parametrize("content", [b"", b"<!DOCTYPE html>", b"%!PS-Adobe-3.0 EPSF-3.0"])
+@pytest.mark.parametrize("kind", ["image", "video"])
+def test_the_message_for_other_content_is_the_same_anywhere(tmp_path, dataset_of, kind, content):
+    (tmp_path / "a.jpg").write_bytes(content)
+    with pytest.raises(bw.Rejected, match=r"unreadable_media.*Cannot read a\.jpg") as refusal:
+        dataset_of(record(f"<{kind}>", **{kind: "a.jpg"}))[0]
+    assert tmp_path.name not in refusal.value.message
+
+
+def test_a_video_under_five_pixels_is_refused(tmp_path, chosen):
+    noise(0, 40, 4).save(tmp_path / "a.gif", append_images=[noise(1, 40, 4)])
+    with pytest.raises(bw.Rejected, match=r"unreadable_media.*40x4 pixels"):
+        chosen(tmp_path / "a.gif")
+
+
 def test_too_many_pixels_are_refused_before_decoding(tmp_path, dataset_of):
     (tmp_path / "a.ppm").write_bytes(b"P6 60000 60000 255\n")
     with pytest.raises(bw.Rejected, match=r"limit_exceeded.*3,600,000,000 pixels"):

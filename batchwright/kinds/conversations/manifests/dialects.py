@@ -17,6 +17,7 @@ from batchwright.kinds.conversations.manifests.values import (
     checked_text,
     is_given,
     scalar,
+    transposed,
     unpacked,
     unsupported,
 )
@@ -55,6 +56,8 @@ class Importer:
             key = self._key(theirs)
             if key in _NESTED_KEYS and isinstance(value, str):
                 value = unpacked(value, self._nesting)
+            if key in _TURN_KEYS and isinstance(value, dict):
+                value = transposed(value)
             if is_given(value) or (value == "" and key in _ALPACA_KEYS):
                 fields[key] = value
         return fields

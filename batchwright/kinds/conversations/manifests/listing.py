@@ -34,6 +34,7 @@ _NEVER_PARTS = re.compile(
     r"(dataset_infos?|dataset_dict|state|.*config|tokenizer|vocab|.*_tokens(_map)?)\.json"
     r"|.*weights\.\w+"
 )
+_CACHE_OF_DATASETS = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
 _BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{60,}={0,2}\s*")
 
 
@@ -72,7 +73,7 @@ class Listing:
         skipped = []
         for name in walk(self._source):
             base = posixpath.basename(name).lower()
-            if not base.endswith(SUFFIXES):
+            if not base.endswith(SUFFIXES) or _CACHE_OF_DATASETS.fullmatch(base):
                 continue
             try:
                 dialect = self._dialect(name)

@@ -73,6 +73,14 @@ def unpacked(cell: str, nesting: int) -> Any:
     return cell
 
 
+def transposed(columns: dict[str, Any]) -> Any:
+    """Hugging Face's `datasets` may store a list of objects as an object of lists."""
+    lengths = {len(column) if isinstance(column, list) else -1 for column in columns.values()}
+    if len(lengths) != 1 or -1 in lengths:
+        return columns
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def _python_literal(text: str) -> Any:
     with warnings.catch_warnings(action="ignore"):  # Of backslashes in paths.
         return ast.literal_eval(text)

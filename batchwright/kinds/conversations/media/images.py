@@ -33,7 +33,7 @@ class Decoded(NamedTuple):
 
 def decode_image(file: IO[bytes], label: str, rules: Decoding) -> Decoded:
     with _strict_pillow(), decoding("unreadable_media", label, REMEDY):
-        image: Image.Image = Image.open(file, formats=_known_formats())
+        image = _opened(file)
         rules.require("pixels", image.width * image.height, label)
         image.load()
         orientation = _orientation(image)
@@ -65,9 +65,15 @@ def decode_image(file: IO[bytes], label: str, rules: Decoding) -> Decoded:
     return Decoded(image, harms, non_finite)
 
 
-def _known_formats() -> list[str]:
+def _opened(file: IO[bytes]) -> Image.Image:
     Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    try:
+        return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    except Image.UnidentifiedImageError:  # Its message has the absolute path.
+        file.seek(0)
+        start = file.read(12)
+        what = f"is not an image that Pillow decodes (it starts with {start!r})"
+        raise ValueError(f"it {what if start else 'is empty'}") from None
 
 
 def _orientation(image: Image.Image) -> object:
