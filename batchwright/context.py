@@ -20,7 +20,7 @@ from batchwright.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
-_COMMON_USES: dict[str, Sequence[str]] = {
+COMMON_USES: dict[str, Sequence[str]] = {
     "validate": ("split", "validate", "exclude", "metadata.file", "metadata.id", "limits.seconds"),
     "index": ("metadata.fields",),
     "weights": ("weights",),
@@ -120,7 +120,7 @@ class Context(Generic[SettingsT]):
     def _used_settings(self) -> set[str]:
         uses = self.kind.uses
         return {
-            *_COMMON_USES.get(self.step, ()),
+            *COMMON_USES.get(self.step, ()),
             *uses.get("measure", ()),
             *uses.get(self.step, ()),
         }

@@ -75,7 +75,7 @@ def dataset_entries(workspace: Workspace) -> dict[str, Any]:
     if not isinstance(entries, dict):
         raise UsageError(
             "params.yaml needs `datasets`, a mapping from names to settings. For none, write "
-            "`datasets: {}`."
+            "`datasets: {}`. If this is not a workspace yet, run `batchwright init`."
         )
     for name in entries:
         check_name(name)

@@ -82,10 +82,11 @@ def _run_steps(graph: Graph, steps: list[Step]) -> dict[str, BatchwrightError]:
         state = named(quote(graph), quote(step), wait_for=upstream, return_state=True)
         if state.is_completed():
             finished[step.name] = state
-        elif isinstance(error := state.result(raise_on_failure=False), BatchwrightError):
+            continue
+        try:
+            state.result()
+        except BatchwrightError as error:
             failures[step.dataset or step.name] = error
-        else:
-            raise error
     return failures
 
 

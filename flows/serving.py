@@ -45,7 +45,9 @@ def serve(workspace: Workspace, when: When, host: str, port: int, report_port: i
             server.wait_until_ready()
         connection.check_server()
         stack.enter_context(_ending_runs())
-        connection.announce(workspace, connection.Served(server and server.url, report_url))
+        connection.announce(
+            workspace, connection.Served(server.url if server else None, report_url)
+        )
         notes = [f"Password: in {password_file}"] if server or required else []
         _run_schedule(workspace, when, report_url, notes)
 

@@ -25,7 +25,9 @@ def run(context: Context[Any], folder: Path) -> dict[str, Any]:
     if (split < 0).any():
         raise ValueError(f"{context.kind.name} listed an item that belongs to no split")
 
-    lists = {name: np.flatnonzero(split == place) for place, name in enumerate(SPLITS)}
+    lists: dict[str, np.ndarray] = {
+        name: np.flatnonzero(split == place) for place, name in enumerate(SPLITS)
+    }
     if not len(lists["train"]):
         raise UsageError(
             "Nothing is left to train on: the training samples give no item. Lower split.valid "

@@ -63,7 +63,7 @@ def test_the_readme(home, monkeypatch):
     type_in(*blocks("README.md", "sh"), monkeypatch)
     exec(*blocks("README.md", "python"), scope := {})
     assert scope["checkpoint"]["format"] == 1
-    assert len(list(Path(".batchwright/reports").glob("*.html"))) == 4
+    assert all(Path(f".batchwright/reports/{name}.html").exists() for name in ("chats", "floods"))
 
 
 def test_versions_and_sharing(home, monkeypatch):

@@ -9,6 +9,7 @@ import mmap
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,8 @@ def map_array(path: Path) -> np.ndarray:
 
 
 def array_in(shard: mmap.mmap, part: np.void) -> np.ndarray:
-    _, _, offset, dtype, ndim, shape = part.item()
+    fields: Any = part.item()
+    _, _, offset, dtype, ndim, shape = fields
     return np.ndarray(shape[:ndim].tolist(), dtype.decode(), shard, offset)
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import batchwright as bw
-from batchwright.context import Context
+from batchwright.context import COMMON_USES, Context
 from batchwright.findings import Constraint, evaluate
 from batchwright.kinds import get_kind
 from batchwright.kinds.base import Kind
@@ -53,7 +53,7 @@ class KindTests:
 
     def test_every_setting_is_described_and_declared_by_a_step(self) -> None:
         kind: Kind[Any] = get_kind(self.kind)
-        declared = [path for paths in kind.uses.values() for path in paths]
+        declared = [path for uses in (kind.uses, COMMON_USES) for p in uses.values() for path in p]
         common = described_settings(Settings)
         for path, field in described_settings(kind.settings_model).items():
             assert field.description, f"{path} has no description"
@@ -89,7 +89,7 @@ class KindTests:
 
     def test_each_constraint_fails_a_corrupted_table(self, context: Context[Any]) -> None:
         table = context.table()
-        sound = table[table["status"] == "accepted"].iloc[0].to_dict()
+        sound: Any = table[table["status"] == "accepted"].iloc[0].to_dict()
         rules = context.kind.constraints(context.at("validate"))
         broken = [(rule, row) for rule in rules for row in _breaking(rule, sound)]
         assert broken

@@ -39,7 +39,7 @@ def report_benchmark_leaks(
     table: pd.DataFrame, sketches: Sequence[bytes], context: Context[Any], ledger: Ledger
 ) -> None:
     theirs = pq.read_table(context.input("validate.against")).to_pydict()
-    training = np.flatnonzero(table["split"].isin(["train", "mixed"]))
+    training = np.flatnonzero(table["split"].isin(["train", "mixed"])).tolist()
     count = len(theirs["id"])
     together = [*theirs["sketch"], *(sketches[row] for row in training)]
     # Its own context, so that the kind's warnings about our samples are not repeated.
@@ -52,4 +52,4 @@ def report_benchmark_leaks(
                 f"It shares content with {theirs['id'][place]} of {theirs['dataset'][place]}. "
                 "Set validate.severity.benchmark_leak to reject to keep it out of training."
             )
-            ledger.add(int(row), Finding("benchmark_leak", message))
+            ledger.add(row, Finding("benchmark_leak", message))

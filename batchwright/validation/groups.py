@@ -51,7 +51,8 @@ def report_leaks(table: pd.DataFrame, links: Sequence[Link], ledger: Ledger) -> 
         return
     partners = given.groupby(table["group"]).transform("idxmax")
     leaking = partners[given.to_numpy() < given[partners].to_numpy()]
-    reasons = {row: (other, "the same group as") for row, other in leaking.items()}
+    pairs = zip(leaking.index.tolist(), leaking.tolist(), strict=True)
+    reasons = {row: (other, "the same group as") for row, other in pairs}
     for link in links:
         for row, other in (link[:2], link[1::-1]):
             if row in reasons and given.get(other, -1) > given[row]:
@@ -62,7 +63,7 @@ def report_leaks(table: pd.DataFrame, links: Sequence[Link], ledger: Ledger) -> 
             f"{table['given_split'][other]}. Move one, or set validate.severity.split_leak to "
             "reject."
         )
-        ledger.add(int(row), Finding("split_leak", message))  # type: ignore[call-overload]
+        ledger.add(row, Finding("split_leak", message))
 
 
 def report_duplicates(ids: pd.Series, links: Sequence[Link], ledger: Ledger) -> None:

@@ -76,7 +76,8 @@ def _reader(text: str, delimiter: str, strict: bool = False) -> Any:
 
 
 def _find_header(text: str, id_column: str, origin: str) -> tuple[str, int]:
-    found, widest = [], []
+    found = []
+    widest: list[str] = []
     for delimiter in _DELIMITERS:
         rows = zip(range(_LINES_ABOVE_HEADER), _reader(text[:65536], delimiter), strict=False)
         for place, row in rows:

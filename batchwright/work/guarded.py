@@ -65,7 +65,7 @@ class LocalWorkers:
         # Plain fork would copy locks that pyarrow's and our own threads hold.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
-        self._pool = ProcessPool(count, initializer=_prepare_worker, context=context)  # type: ignore[arg-type]
+        self._pool = ProcessPool(count, initializer=_prepare_worker, context=context)
 
     def submit(self, calls: Sequence[Call]) -> Future[Done]:
         return self._pool.schedule(_make_calls, [calls, self._limit])

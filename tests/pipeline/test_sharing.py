@@ -56,6 +56,8 @@ def test_a_clone_without_the_source_pulls_and_trains_on_the_same_batches(
     call(clone, "dvc", "pull")
     assert "no_source" in call(clone, "batchwright", "status").stdout
     torch.testing.assert_close(batches(clone), batches(built))
+    assert "does not exist" in call(clone, "dvc", "repro", status=255).stderr
+    torch.testing.assert_close(batches(clone), batches(built))
 
 
 def test_a_source_versioned_with_dvc_add_stays_fresh(built, tmp_path):
