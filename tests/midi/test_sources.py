@@ -182,6 +182,11 @@ def test_a_listing_that_cannot_be_followed_stops_the_scan(tmp_path, row, fault):
         scan(write_files(tmp_path, {**PIECES, "m/l.csv": CSV + row}))
 
 
+def test_a_damaged_json_listing_is_not_passed_over(tmp_path):
+    with pytest.raises(SourceError, match="not valid JSON"):
+        scan(write_files(tmp_path, {**PIECES, "m/l.json": f"// Splits\n{json.dumps(ROWS)}"}))
+
+
 def test_tables_that_are_not_listings_are_passed_over_with_one_warning(tmp_path):
     tables = {"folds.csv": "file,split\na.midi,1\n", "titles.csv": "title\nSplit\nJoin\n"}
     samples, warnings = scan(write_files(tmp_path, PIECES | tables))

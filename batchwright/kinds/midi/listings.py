@@ -27,8 +27,10 @@ def may_be_listing(name: str) -> bool:
 def mentions_splits(content: bytes) -> bool:
     # Without its zero bytes and its mark, the ASCII in UTF-16 reads as ASCII.
     text = content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    if text.startswith((b"{", b"[")):
-        return bool(_IN_JSON.search(text))
+    return bool(_IN_JSON.search(text)) or _has_header(text)
+
+
+def _has_header(text: bytes) -> bool:
     return any(map(_IN_HEADER.search, text[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]))
 
 
@@ -55,8 +57,8 @@ def apply_listings(
     places, unused = _places(samples), []
     given: dict[int, str] = {}
     for origin, content in tables.items():
-        columns = _read_columns(content, origin) if mentions_splits(content) else {}
-        splits = columns.pop("split", [])
+        columns = _read_columns(content, origin)
+        has_column, splits = "split" in columns, columns.pop("split", [])
         matches = _matched_rows(columns, places, posixpath.dirname(origin)) if splits else []
         names_files = any(place is not None for place in matches)
         if named and not names_files:
@@ -65,7 +67,7 @@ def apply_listings(
                 f"{samples[0].id!r}. Correct it, or `listing`."
             )
         if not named and not (names_files and any(split_named(str(word)) for word in splits)):
-            unused += [origin] * bool(splits)
+            unused += [origin] * has_column
             continue
         for row, place in enumerate(matches):
             if place is not None:
@@ -102,8 +104,8 @@ def _split_in(value: Any, origin: str) -> str | None:
 
 def _read_columns(content: bytes, origin: str) -> dict[str, list[Any]]:
     text = decode_text(content, origin)
-    if not text.lstrip().startswith(("{", "[")):
-        return read_csv(text, "split", origin)
+    if not (text.lstrip().startswith(("{", "[")) or origin.lower().endswith((".json", ".jsonl"))):
+        return read_csv(text, "split", origin) if _has_header(text.encode()) else {}
     try:
         try:
             value = json.loads(text)
