@@ -31,9 +31,12 @@ def write(path, pixels, **options):
         Image.fromarray(np.moveaxis(pixels, 0, -1).squeeze()).save(path, **options)
         return path
     count, height, width = pixels.shape
-    with warnings.catch_warnings(action="ignore"), rasterio.open(
-        path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **options
-    ) as file:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        rasterio.open(
+            path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **options
+        ) as file,
+    ):
         file.write(pixels)
     return path
 

@@ -102,6 +102,24 @@ def test_splits_from_lists(tmp_path):
         load(tmp_path)
 
 
+def test_lists_tell_equal_names_apart_by_their_folders(tmp_path):
+    for seed, city in enumerate(("north", "south")):
+        pair(tmp_path / city, "1.png", seed)
+    (tmp_path / "list").mkdir()
+    (tmp_path / "list/train.txt").write_text("/old/place/north/A/1.png")
+    (tmp_path / "list/val.txt").write_text("south/1")
+    (tmp_path / "list/test.txt").touch()
+    with pytest.warns(UserWarning, match="txt is empty"):
+        assert (names(tmp_path), names(tmp_path, "valid")) == (["north/1"], ["south/1"])
+
+
+def test_a_mask_drawn_only_in_alpha_is_not_all_change(tmp_path):
+    pair(tmp_path, "x.png")
+    write(tmp_path / "label/x.png", np.stack([np.full((8, 8), 255, np.uint8), corner_mask()]))
+    with pytest.warns(UserWarning, match="No pixel is labelled as unchanged"):
+        assert np.array_equal(load(tmp_path)[0]["total_bin_change"] == 1, corner_mask() > 0)
+
+
 def test_a_test_split_may_have_no_labels(tmp_path):
     pair(tmp_path / "train", "x.png")
     pair(tmp_path / "test", "x.png", 1, folders="AB")
@@ -207,7 +225,7 @@ def write_footprints(path, boxes, crs):
     for corners in boxes:
         x, y = np.reshape([*corners, *corners[:2]], (-1, 2)).T
         if crs:
-            x, y = rasterio.warp.transform(UTM, crs, *(at()["transform"] * (x, y)))
+            x, y = rasterio.warp.transform(UTM, crs, *(at()["transform"] @ (x, y)))
         ring = np.column_stack([x, y, np.zeros(5)]).tolist()
         features.append({"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}})
     named = (

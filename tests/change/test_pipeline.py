@@ -113,7 +113,8 @@ def test_a_spoilt_batch_fails_its_check(taizhou, column, spoil):
 
 
 def test_opening_imports_no_heavy_library(taizhou):
-    code = "import sys, batchwright as bw; bw.open_dataset('t', 'train', sys.argv[1])[0]; print(*sys.modules)"
+    code = "import sys, batchwright as bw; bw.open_dataset('t', 'train', sys.argv[1])[0]\n"
+    code += "print(*sys.modules)"
     root = taizhou[0].built.workspace.root
     loaded = subprocess.run(
         [sys.executable, "-c", code, root], capture_output=True, text=True, check=True

@@ -121,6 +121,16 @@ def test_channels_by_name_and_number(tmp_path):
     assert chosen("B11|green") == [[4, 1]] * 2
 
 
+def test_scenes_whose_bands_come_in_another_order_are_warned_of(tmp_path):
+    for seed, order in enumerate((["VV", "VH", "angle"], ["VH", "VV", "angle"])):
+        pair(tmp_path, f"{seed}.tif", seed, **at(8 * seed))
+        for folder in "AB":
+            with rasterio.open(tmp_path / folder / f"{seed}.tif", "r+") as file:
+                file.descriptions = order
+    with pytest.warns(UserWarning, match="Band order differs"):
+        load(tmp_path)
+
+
 def test_palette_imagery_is_read_as_its_colours(tmp_path):
     pair(tmp_path, "x.png")
     image = Image.open(tmp_path / "A/x.png").quantize(16)
@@ -181,8 +191,8 @@ def test_augmented_imagery_labels_and_map_position_agree(tmp_path, augment, widt
     for position in range(80):
         item = dataset.draw(1, (0, 0, position))
         rows, columns = np.nonzero(~item["ignore_mask"].numpy())
-        to_scene = ~at()["transform"] * rasterio.Affine(*item["crop_info"]["transform"])
-        x, y = np.int64(to_scene * (columns + 0.5, rows + 0.5))
+        to_scene = ~at()["transform"] @ rasterio.Affine(*item["crop_info"]["transform"])
+        x, y = np.int64(to_scene @ (columns + 0.5, rows + 0.5))
         assert len(rows) == 7 * width
         assert np.array_equal(item["total_bin_change"][rows, columns], mask[y, x] // 255)
         video = (item["video"][..., rows, columns] * 255).round().numpy()

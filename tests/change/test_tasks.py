@@ -179,6 +179,8 @@ def test_draws_depend_on_the_seed_alone(long):
     assert first == epochs(1, workers=2)
     assert first[:8] != first[8:] and first != epochs(2)
     assert epochs(-1) != epochs(-1)
+    with pytest.raises(UsageError, match="each rank"):
+        create_loader(load(long, seed_num=-1), "train", 1, 0, rank=0, world_size=2)
 
 
 def test_a_change_mask_serves_only_the_binary_tasks(tmp_path):

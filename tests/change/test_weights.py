@@ -11,6 +11,7 @@ from batchwright.errors import UsageError
 from batchwright.kinds.change import compute_dataset_example_weights, create_loader, sampler_weights
 from batchwright.kinds.change.crops import Grid, count_pixels
 from batchwright.kinds.change.scene import Tiling
+from batchwright.loading.draws import Weighted
 from tests.change.scenes import QUIET, load, pair
 from tests.support import real_data
 
@@ -123,7 +124,7 @@ def test_scenes_of_three_sizes_give_the_right_crops_padding_and_weights(three_si
 def test_a_million_draws_agree_with_the_weights(three_sizes, method):
 
     weights = compute_dataset_example_weights(three_sizes[0], method)
-    counts = np.bincount(MILLION, minlength=len(weights))
+    counts = np.bincount(Weighted(weights, 14).at(0, 0, np.arange(10**6)), minlength=14)
     assert counts.sum() == 10**6
     assert not counts[weights == 0].any()
     assert chisquare(counts[weights > 0], weights[weights > 0] * 10**6).pvalue > 0.001

@@ -19,11 +19,15 @@ _BLOCKS_WANTED, _MOST_CROPS_A_SIDE = 20, 8
 
 
 def block_size(height: int, width: int, crop: tuple[int, int], given: int | None) -> list[int]:
-    """Whole crops, so that crops which do not overlap never straddle a border."""
+    """Whole crops, so that crops which do not overlap never straddle a border.
+
+    Two or more where there is room, so that a block holds a crop whatever the stride.
+    """
     if given:
         return [given, given]
-    side = math.isqrt(height * width // (crop[0] * crop[1] * _BLOCKS_WANTED))
-    return [min(max(side, 1), _MOST_CROPS_A_SIDE) * length for length in crop]
+    crops = height * width // (crop[0] * crop[1])
+    side = max(math.isqrt(crops // _BLOCKS_WANTED), 1 if crops < _BLOCKS_WANTED else 2)
+    return [min(side, _MOST_CROPS_A_SIDE) * length for length in crop]
 
 
 def assign_blocks(scene: Scene, size: list[int], shares: ChangeSplit) -> list[list[int]]:
@@ -32,6 +36,9 @@ def assign_blocks(scene: Scene, size: list[int], shares: ChangeSplit) -> list[li
     order = sorted(
         range(len(windows)), key=lambda n: digest_of(shares.seed, scene.name, windows[n][:2])
     )
+    # A sliver at the scene's edge may hold no crop, so each held-out split starts on a whole block.
+    if len(whole := [n for n in order if windows[n][2:] == windows[0][2:]]) > 2:
+        order = [whole[0], *(n for n in order if n not in (whole[0], whole[-1])), whole[-1]]
     splits = np.zeros(len(windows), np.int64)
     # From opposite ends, so that changing one share leaves the other split.
     for split, share, end in ((1, shares.valid, -1), (2, shares.test, 0)):

@@ -160,8 +160,12 @@ def review(table: pd.DataFrame, settings: ChangeSettings, warn: Callable[[str], 
         warn(
             f"{len(bare):,} scene(s) have no labels, such as {bare.iloc[0]}. Their targets are -1."
         )
-    if labelled.any() and not scenes["changed"].any():
-        warn("No scene has a changed pixel. Check the labels, `mask` and `categories`.")
+    for label in ("changed", "unchanged"):
+        if labelled.any() and not scenes[label].any():
+            warn(f"No pixel is labelled as {label}. Check the labels, `mask` and `categories`.")
+    orders = sorted(set(scenes["band_names"]))
+    if len({frozenset(names.split("|")) for names in orders}) < len(orders):
+        warn(f"Band order differs between scenes ({', '.join(orders[:3])}). List the `channels`.")
     if len(dtypes := sorted(set(scenes["dtype"]))) > 1:
         warn(
             f"The scenes have different dtypes ({', '.join(dtypes)}). Check that they scale alike."

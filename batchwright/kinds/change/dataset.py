@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import distributed
 from torch.utils.data import default_collate
 
 from batchwright.errors import UsageError, unknown
-from batchwright.kinds.change.examples.making import Crops, Examples, Transforms
+from batchwright.kinds.change.examples.making import Crops, Examples
+from batchwright.kinds.change.examples.transforming import Transforms
 from batchwright.kinds.change.scene import IGNORE
 from batchwright.kinds.change.storing import StoredScenes
 from batchwright.kinds.change.tasks import BINARY, SEMANTIC, TASKS
@@ -44,6 +46,7 @@ class ChangeDataset(ItemDataset):
 
     kind = "change"
     seed = 0
+    unseeded = False
     rows: np.ndarray
 
     def _serve(self, crops: Crops, task_mode: str | None, transforms: Transforms) -> None:
@@ -140,6 +143,16 @@ def create_loader(
     training, weights = checked_split(split) == "train", None
     if training and example_sampler_method:
         weights = compute_dataset_example_weights(dataset, example_sampler_method)
+    ranks = (
+        distributed.is_available() and distributed.is_initialized() and distributed.get_world_size()
+    )
+    if (
+        training
+        and dataset.unseeded
+        and "seed" not in options
+        and options.get("world_size", ranks) not in (None, 0, 1)
+    ):
+        raise UsageError("With seed_num=-1, each rank would draw an order of its own. Give a seed.")
     return loader.create_loader(
         dataset,
         batch_size,

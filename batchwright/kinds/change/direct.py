@@ -14,7 +14,8 @@ import numpy as np
 from batchwright.errors import SourceError, UsageError, unknown
 from batchwright.kinds.change import layouts
 from batchwright.kinds.change.dataset import ChangeDataset
-from batchwright.kinds.change.examples.making import Crops, Transforms
+from batchwright.kinds.change.examples.making import Crops
+from batchwright.kinds.change.examples.transforming import Transforms
 from batchwright.kinds.change.indexing import index_crops, placed
 from batchwright.kinds.change.judging import judge_scenes
 from batchwright.kinds.change.layouts.listing import Listing
@@ -114,7 +115,8 @@ def build_dataset(
         checked.split.seed = max(int(seed_num), 0)
 
     dataset = _dataset(listing, layout, split, transforms)
-    dataset.seed = secrets.randbits(32) if seed_num == -1 else int(seed_num)
+    dataset.unseeded = bool(seed_num == -1)
+    dataset.seed = secrets.randbits(32) if dataset.unseeded else int(seed_num)
     if not len(dataset):
         notes.append(f"The {split} split is empty. Raise split.{split}, or add data.")
     for note in notes:

@@ -28,12 +28,12 @@ def judge_scenes(
     ledger = Ledger(len(samples), KIND.all_codes(), settings.validation.severity)
     measured = _measure(samples, listing, ledger)
     values = {row: measurement.values for row, measurement in measured.items()}
-    table = pd.DataFrame.from_dict(values, "index", object).reindex(range(len(samples)))
+    table = pd.DataFrame.from_dict(values, "index").reindex(range(len(samples)))
     table["id"] = [sample.id for sample in samples]
     table["given_split"] = pd.Series([sample.split for sample in samples], dtype="str")
     checks.compare(table, settings)
     for row, record in zip(measured, table.loc[list(measured)].to_dict("records"), strict=True):
-        for finding in evaluate(checks.CONSTRAINTS, record):  # type: ignore[arg-type]
+        for finding in evaluate(checks.CONSTRAINTS, record | values[row]):  # type: ignore[arg-type]
             ledger.add(row, finding)
 
     if rows := np.flatnonzero(ledger.accepted).tolist():

@@ -57,7 +57,7 @@ def inspect(
     if "size" in spec:  # The manifest aligns the frames, so their files need not agree.
         size, first = tuple(spec["size"]), files[used[0][0]["file"]]
         crs, transform = first.georeference
-        transform = transform and transform * ~asset_warp(used[0][0], first, size)
+        transform = transform and transform @ ~asset_warp(used[0][0], first, size)
         values = _agreement([])
     else:
         grids = [frame["assets"][0]["file"] for frame in frames] + label_rasters(labels)
@@ -92,6 +92,7 @@ def inspect(
         "pixels": size[0] * size[1],
         "frames": len(frames),
         "bands": counts[0],
+        "band_names": "|".join(scene.bands),
         "band_difference": max(counts) - min(counts),
         "dtype": " and ".join(dict.fromkeys(own[0].name for own in dtypes)),
         "dtype_difference": len({frozenset(own) for own in scene.divisors}) - 1,
@@ -131,7 +132,7 @@ def _agreement(headers: Sequence[_Header]) -> dict[str, Any]:
     shift = 0.0
     if len(systems) < 2 and len(set(transforms)) > 1:
         corners = np.array([[0, 1, 0, 1], [0, 0, 1, 1]]) * np.array(headers[0].size)[::-1, None]
-        moved = [(~transforms[0] * other) * tuple(corners) for other in transforms]
+        moved = [~transforms[0] @ other @ tuple(corners) for other in transforms]
         shift = round(float(np.abs(np.array(moved) - corners).max()), 3)
     differences = (abs(a[0] - b[0]) + abs(a[1] - b[1]) for a, b in combinations(sizes, 2))
     named = [f"{name} is {h} x {w}" for (h, w), name in reversed(sizes.items())]

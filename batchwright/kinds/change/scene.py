@@ -169,7 +169,7 @@ def _labels(
 ) -> np.ndarray:
     if layer not in scenes[number].layers:
         return np.full(window[2:], IGNORE, np.int8)
-    labels = scenes.read(number, layer, window)[0]
+    labels = np.ascontiguousarray(scenes.read(number, layer, window)[0])
     for frame in frames:
         if (missing := read_missing(scenes, number, frame, window)) is not None:
             labels = np.where(missing.all(axis=0), np.int8(IGNORE), labels)

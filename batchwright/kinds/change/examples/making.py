@@ -1,7 +1,6 @@
 """One example for each task mode: read, augment, transform, normalise, pad and scale."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -18,11 +17,10 @@ from batchwright.kinds.change.examples.choosing import (
     shifted,
 )
 from batchwright.kinds.change.examples.targets import dense_target
+from batchwright.kinds.change.examples.transforming import Chain, Transforms
 from batchwright.kinds.change.scene import IGNORE, Layer, Scenes, Window, read_missing
 from batchwright.kinds.change.tasks import BINARY, SELF_SUPERVISED, SEMANTIC, SPLICES, checked_task
 
-Transform = Callable[..., tuple[Any, Any, Any]]
-Transforms = Transform | Sequence[Transform] | None
 Example = dict[str, Any]
 
 
@@ -65,8 +63,7 @@ class Examples:
             self._elsewhere = Elsewhere(self._scenes, self._arrays, rows, self.grid)
             # A moved window might overlap every other.
             self._augment["shift"] &= not self._elsewhere.one_scene
-        listed = [transforms] if callable(transforms) else transforms or []
-        self._transforms = [(call, _takes_rng(call)) for call in listed]
+        self._transforms = Chain(transforms, self.grid.size) if transforms else None
         self.random = bool(
             self.task in SELF_SUPERVISED
             or any(self._augment.values())
@@ -163,14 +160,14 @@ class Examples:
         places = [(clip.scene, frame, clip.window) for clip in clips for frame in clip.frames]
         video = np.empty((len(places), len(self._info["bands"]), *clips[0].window[2:]), np.float32)
         for out, (number, frame, window) in zip(video, places, strict=True):
-            raw = geometry.oriented(
-                self._scenes.read(number, Layer("pixels", frame), window), draw.orientation & 3
-            )
+            # Gathering the rows first is twice as fast as converting them where they lie.
+            raw = np.ascontiguousarray(self._scenes.read(number, Layer("pixels", frame), window))
+            raw = geometry.oriented(raw, draw.orientation & 3)
             pixels.divide_into(out, raw, self._scenes[number], frame, self._divisor)
         video = geometry.oriented(video, draw.orientation & 4)
         target = target if target is None else geometry.oriented(target, draw.orientation)
         if self._transforms:
-            video, target = self._transformed(video, target, draw.rng)
+            video, target = self._transforms(video, target, draw.rng)
         if self._mode in ("local", "local_trim"):
             seen, missing = len(video) - hidden, self._missing(places, video, draw.orientation)
             missing = missing if missing is None else missing[:seen]
@@ -190,33 +187,6 @@ class Examples:
             return video == 0
         missing = np.stack([np.zeros_like(some) if gaps is None else gaps for gaps in found])
         return geometry.oriented(missing, orientation)
-
-    def _transformed(self, video: Any, target: Any, rng: Any) -> tuple[np.ndarray, Any]:
-        frames, has_target = len(video), target is not None
-        video = np.ascontiguousarray(video)
-        target = np.ascontiguousarray(target) if has_target else None
-        ignored = target == IGNORE if has_target else None
-        for call, takes_rng in self._transforms:
-            video, target, ignored = call(
-                video, target, ignored, **({"rng": rng} if takes_rng else {})
-            )
-        video = np.asarray(video).astype(np.float32, order="C")
-        fits = video.ndim == 4 and all(np.less_equal(video.shape[2:], self.grid.size))
-        if (
-            not fits
-            or len(video) != frames
-            or (has_target and np.shape(target)[-2:] != video.shape[2:])
-        ):
-            raise UsageError(
-                f"The transforms gave a video of shape {video.shape} and a target of shape "
-                f"{np.shape(target)}. Keep {frames} frames of channels x rows x columns, one "
-                f"geometry for both, and at most {self.grid.size[0]} x {self.grid.size[1]} pixels."
-            )
-        if has_target:
-            target = np.asarray(target).astype(np.int64)
-            if ignored is not None:
-                target[np.asarray(ignored, bool)] = IGNORE
-        return video, target if has_target else None
 
     def _framed(self, array: np.ndarray, *leading: int) -> np.ndarray:
         return pixels.framed(array, (*leading, *self.grid.size), self.grid.output)
@@ -260,7 +230,3 @@ _MAKERS: dict[str | None, str] = {
     "ss_arrow_of_time": "_arrow_of_time",
     "ss_triplet": "_triplet",
 }
-
-
-def _takes_rng(transform: Transform) -> bool:
-    return "rng" in inspect.signature(transform).parameters

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from batchwright.errors import SourceError, UsageError, unknown
+from batchwright.errors import SourceError, unknown
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.layouts.names import sidecars, split_in_words
+from batchwright.kinds.change.layouts.names import is_file, sidecars, split_in_words
 from batchwright.kinds.change.scene import IGNORE
 from batchwright.kinds.change.settings import IARPA_LAYOUTS, Categories
 from batchwright.kinds.files import is_litter
@@ -44,12 +44,7 @@ def find(listing: Listing) -> str | None:
 def scan(listing: Listing, layout: str) -> Iterator[Sample]:
     paths = _manifests(listing, layout)
     manifests = {name: _read(listing.root / name, listing) for name in paths}
-    try:
-        classes = _classes(manifests, listing.settings.categories)
-    except UsageError:
-        raise
-    except _MALFORMED as error:
-        raise SourceError(f"The kwcoco categories are malformed: {_reason(error)}.") from None
+    classes = _classes(manifests, listing.settings.categories)
     sensors = listing.settings.sensors
     if sensors is None and layout in IARPA_LAYOUTS:
         sensors = ["S2"]
@@ -90,16 +85,9 @@ def _sample(
     sample = listing.sample(name, frames, split=split, **spec)
     beside = (sidecar for file in sample.files for sidecar in sidecars(file)[:2])
     sample.files = list(
-        dict.fromkeys(sample.files + [s for s in beside if _exists(listing.root / s)])
+        dict.fromkeys(sample.files + [s for s in beside if is_file(listing.root / s)])
     )
     return sample
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # A name that the file system cannot hold.
-        return False
 
 
 def _reason(error: Exception) -> str:
@@ -159,8 +147,10 @@ def _read(path: Path, listing: Listing) -> Manifest:
         ids = [row.get("id") for row in rows if table != "annotations"]
         if not all(isinstance(key, int | str) for key in ids) or len(set(ids)) < len(ids):
             raise SourceError(
-                f"{path.name}: each of its {table} needs an `id` of its own. Add them."
+                f"{path.name}: each of its {table} needs an `id` of its own, an integer."
             )
+    if not all(isinstance(category.get("name"), str) for category in manifest["categories"]):
+        raise SourceError(f"{path.name}: each of its categories needs a `name`. Add them.")
     return manifest
 
 
@@ -223,8 +213,8 @@ def _classes(
                 classes[file][number] = None
             elif paints and not (isinstance(number, int) and 0 < number <= _LARGEST_CLASS):
                 raise SourceError(
-                    f"{file}: the category {category['name']} has id {number}, and classes run "
-                    f"from 1 to {_LARGEST_CLASS}. Renumber it, or leave it out of "
+                    f"{file}: the category {category['name']} has id {number!r}, and classes are "
+                    f"integers from 1 to {_LARGEST_CLASS}. Renumber it, or leave it out of "
                     "categories.changed."
                 )
             elif paints and painters.setdefault(number, name) != name:

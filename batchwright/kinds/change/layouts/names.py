@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
+from batchwright.errors import is_machine_fault
 from batchwright.samples import split_named
 
 RGB = ("B04", "B03", "B02")
@@ -35,6 +36,15 @@ def expand_bands(channels: str) -> list[str]:
         else:
             names.append(part)
     return names
+
+
+def is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError as error:  # Such as a name that the file system cannot hold.
+        if is_machine_fault(error):
+            raise
+        return False
 
 
 def is_image(path: str) -> bool:

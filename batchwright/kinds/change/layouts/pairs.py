@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
@@ -166,53 +165,57 @@ def _split_by_name(scene: str) -> str | None:
     return split_in_folders(folder) or (split_named(prefix[1]) if prefix else None)
 
 
+class _Entry(NamedTuple):
+    name: str
+    folders: frozenset[str]
+    home: str
+    """The folder that holds its list."""
+    split: str
+
+
 class _SplitLists:
-    """`list/<split>.txt`: a name a line, with or without its suffix and its folder."""
+    """`list/<split>.txt`: a name a line, with or without its suffix and its folders."""
 
     def __init__(self, listing: Listing) -> None:
         self._warn = listing.warn
-        self._splits: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self._used: set[tuple[str, str]] = set()
+        self._entries: dict[str, list[_Entry]] = defaultdict(list)
+        self._used: set[_Entry] = set()
         self._unlisted: list[str] = []
-        stems = {PurePosixPath(path).stem for path in listing.paths}
         for path in listing.paths:
             found = re.fullmatch(r"(.*/|)lists?/([a-z]+)(?:\.txt)?", path, re.IGNORECASE)
             if not found or not (split := split_named(found[2])):
                 continue
-            for line in filter(None, map(str.strip, listing.text(path).splitlines())):
-                line = unicodedata.normalize("NFC", line.strip("\"'").replace("\\", "/"))
-                if without_suffix(line).rpartition("/")[2] not in stems or line.count(" ") > 1:
-                    # The three paths of a sample may stand on one line.
-                    line = first if is_image(first := line.split()[0]) else line
-                self._splits[found[1], without_suffix(line)].add(split)
-        self._by_name = defaultdict(list)
-        for home, entry in self._splits:
-            self._by_name[entry.rpartition("/")[2]].append((home, entry))
+            if not (lines := list(filter(str.strip, listing.text(path).splitlines()))):
+                self._warn(f"{path} is empty, so it puts no sample in {split}.")
+            for line in lines:
+                line = unicodedata.normalize("NFC", line.strip().strip("\"'").replace("\\", "/"))
+                if is_image(first := re.split(r"[\s,;]", line)[0]):
+                    line = first  # The three paths of a sample may stand on one line.
+                *folders, name = without_suffix(line).split("/")
+                self._entries[name].append(_Entry(name, frozenset(folders), found[1], split))
 
     def split_of(self, scene: str, findings: list[Finding]) -> str | None:
-        entries = [
-            e for e in self._by_name.get(scene.rpartition("/")[2], ()) if scene.startswith(e[0])
-        ]
-        if (folder := split_in_folders(scene.rpartition("/")[0])) and entries:
-            # Names repeat between train/ and test/, so a bare name there says nothing new.
-            self._used.update(entries)
-            entries = [e for e in entries if e[1] == scene.removeprefix(e[0])] or entries
-            if any(folder in self._splits[entry] for entry in entries) and len(entries) == 1:
-                return folder
+        *folders, name = scene.split("/")
+        entries = [entry for entry in self._entries.get(name, ()) if scene.startswith(entry.home)]
+        # Names repeat between folders, so the lines that share most folders with it count.
+        most = max((len(entry.folders.intersection(folders)) for entry in entries), default=0)
+        entries = [entry for entry in entries if len(entry.folders.intersection(folders)) == most]
         self._used.update(entries)
-        splits = sorted({s for entry in entries for s in self._splits[entry]}, key=SPLITS.index)
+        splits = sorted({entry.split for entry in entries}, key=SPLITS.index)
+        if (own := split_in_folders("/".join(folders))) in splits:
+            return own
         if len(splits) > 1:
             message = f"It is listed in {' and '.join(splits)}, and was kept in {splits[-1]}."
             findings.append(Finding("split_leak", f"{message} List it once."))
-        if self._splits and not splits and not folder:
+        if self._entries and not splits and not own:
             self._unlisted.append(scene)
         return splits[-1] if splits else None
 
     def report(self) -> None:
-        if unused := sorted(self._splits.keys() - self._used):
+        if unused := [e for same in self._entries.values() for e in same if e not in self._used]:
             self._warn(
                 f"{len(unused):,} line(s) of the split lists name no sample, such as "
-                f"{unused[0][1]!r}. Correct or remove them."
+                f"{unused[0].name!r}. Correct or remove them."
             )
         if self._unlisted:
             self._warn(

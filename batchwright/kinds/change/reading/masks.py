@@ -83,6 +83,9 @@ def read_mask(
             rest = rest[rest != nodata]
         tally.add_undeclared(rest[rest == rest], "{:g}")
     labels = changed.view(np.int8) - unlabelled.view(np.int8)
+    if raster.alpha:
+        # A transparent background is still background, but a change that nobody sees is none.
+        labels[changed & (raster.read([raster.alpha], window)[0] == 0)] = IGNORE
     if hidden is not None:
         labels[hidden] = IGNORE
     return labels

@@ -16,6 +16,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
 
 from batchwright.errors import Rejected, decoding
+from batchwright.kinds.change.layouts.names import is_file
 from batchwright.kinds.change.scene import Window
 from batchwright.kinds.change.settings import ChangeLimits
 
@@ -28,7 +29,7 @@ _OPTIONS = {
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # That path does not notice a truncated PNG.
 }
 _MACHINE_FAULTS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
-_PROBE_SIDE, _OPEN_FILES = 64, 32
+_PROBE_SIDE = 64
 
 
 @contextmanager
@@ -135,11 +136,12 @@ def _decoding(name: str) -> Iterator[None]:
                 if os.strerror(number) in str(cause):
                     raise OSError(number, os.strerror(number), name) from error
             cause = cause.__cause__
-        raise Rejected(
-            "image_unreadable",
-            f"Cannot read {name}: it is damaged, cut short or in an unknown format. Replace it "
-            "with a GeoTIFF, PNG, JPEG, JPEG 2000 or BMP.",
-        ) from error
+        reason = "it is damaged, or not a GeoTIFF, PNG or the like. Export it again"
+        if isinstance(error, UnicodeError):
+            reason = "its path or its tags are not UTF-8. Rename it, or export it again"
+        elif os.strerror(errno.EACCES) in str(error):
+            reason = "permission is denied. Make it readable"
+        raise Rejected("image_unreadable", f"Cannot read {name}: {reason}.") from error
 
 
 def _ranges(window: Window) -> Any:
@@ -155,15 +157,15 @@ def too_large(name: str, setting: str, value: int, limit: int) -> Rejected:
 
 
 class Files:
-    """Opens each file of a sample once."""
+    """Keeps a sample's files open, since opening one takes longer than reading a small one."""
 
-    def __init__(self, root: Path, limits: ChangeLimits) -> None:
-        self._root, self.limits = root, limits
+    def __init__(self, root: Path, limits: ChangeLimits, most_open: int = 128) -> None:
+        self._root, self.limits, self._most_open = root, limits, most_open
         self._open: dict[str, Raster] = {}
 
     def __getitem__(self, name: str) -> Raster:
         if name not in self._open:
-            if len(self._open) >= _OPEN_FILES:
+            if len(self._open) >= self._most_open:
                 del self._open[next(iter(self._open))]
             self._open[name] = Raster(self._path(name), name, self.limits)
         return self._open[name]
@@ -176,7 +178,7 @@ class Files:
             return json.loads(path.read_bytes())
 
     def _path(self, name: str) -> Path:
-        if not (path := self._root / name).is_file():
+        if not is_file(path := self._root / name):
             raise Rejected(
                 "file_missing", f"{name} does not exist. Restore it, or correct its name."
             )

@@ -22,7 +22,7 @@ class Polygon(NamedTuple):
 
     @classmethod
     def of(cls, value: int, rings: Rings, warp: Affine) -> "Polygon":
-        rings = [np.column_stack(warp * (ring[:, 0], ring[:, 1])) for ring in rings]
+        rings = [np.column_stack(warp @ (ring[:, 0], ring[:, 1])) for ring in rings]
         if not all((np.abs(ring) < 2**30).all() for ring in rings):
             raise ValueError("a coordinate is not a number, or far outside the image")
         return cls(value, rings, (*rings[0].min(axis=0), *rings[0].max(axis=0)))

@@ -19,7 +19,8 @@ from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.kinds.change.storing import as_tiles
 from batchwright.samples import Part, Sample
 
-_OPEN_SCENES = 4
+# macOS allows a process 256 open files.
+_OPEN_SCENES, _OPEN_FILES = 4, 32
 
 
 @dataclass
@@ -101,7 +102,9 @@ class SourceScenes:
         key = os.getpid(), threading.get_ident(), number
         with gdal():
             reader = self._readers.pop(key, None) or Reader(
-                self._sources[number], Files(self._root, self._settings.limits), self._settings
+                self._sources[number],
+                Files(self._root, self._settings.limits, _OPEN_FILES),
+                self._settings,
             )
             for old in list(self._readers)[: 1 - _OPEN_SCENES]:
                 self._readers.pop(old, None)
