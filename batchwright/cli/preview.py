@@ -57,14 +57,14 @@ def preview(
         if not (rows := [row for row in found if split in (None, found[row])]):
             raise UsageError(f"{wanted} has no item in {split}. Leave out --split.")
     items = previews(built, rows[:count])
+    page = render("preview.html", name=name, previews=items, playable_notes=playable_notes)
+    with report_folder(workspace, out.expanduser().absolute() if out else workspace.reports) as to:
+        to.write({f"{name}.preview.html": page})
     for item in items:
         lines = (line for block in item.blocks for line in _as_lines(block))
         terminal.show("\n  ".join([f"{item.id} ({item.split})", *lines]) + "\n")
     if len(rows) > count:
         terminal.say(f"These are {count:,} of its {len(rows):,} items. --count shows more.")
-    page = render("preview.html", name=name, previews=items, playable_notes=playable_notes)
-    with report_folder(workspace, out.expanduser().absolute() if out else workspace.reports) as to:
-        to.write({f"{name}.preview.html": page})
     offer(to.path / f"{name}.preview.html", in_browser)
 
 

@@ -45,7 +45,7 @@ def check_of(result: Mapping[str, Any]) -> Check:
 def is_of_whole_table(result: Mapping[str, Any]) -> bool:
     """Whether it judges one figure, such as a mean, rather than each sample."""
     has_figure = result["observed"] is not None and result["type"] not in (_BETWEEN, _EQUAL)
-    return has_figure and not result["examples"]
+    return (has_figure or not result["success"]) and not result["examples"]
 
 
 def limits_of(results: Sequence[Mapping[str, Any]]) -> list[Limit]:

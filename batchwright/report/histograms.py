@@ -11,7 +11,7 @@ from batchwright.report.expectations import Limit
 from batchwright.report.rendering import number
 
 _BINS = 36
-_TICKS = 5
+_TICKS = 6
 _SKEW = 20
 """A scale turns logarithmic when its end is this many times the median."""
 

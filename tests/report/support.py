@@ -43,5 +43,5 @@ def text_of(path, section=None):
     markup = path.read_text(encoding="utf-8").partition("<body>")[2].rpartition("<script>")[0]
     if section:
         markup = markup.partition(f'id="{section}">')[2].partition("</section>")[0]
-    markup = re.sub("</?(code|mark)>", "", markup)
+    markup = re.sub("</?(code|mark|wbr)>", "", markup)
     return html.unescape(" ".join(re.sub("<[^>]*>", " ", markup).split()))
