@@ -40,7 +40,8 @@ class LoaderTrainer(Trainer):
 
     def train(self, resume_from_checkpoint=None, **kwargs):
         if resume_from_checkpoint is True:
-            resume_from_checkpoint = get_last_checkpoint(self.args.output_dir)
+            folder = Path(self.args.output_dir)  # The first rank may not have made it yet.
+            resume_from_checkpoint = get_last_checkpoint(folder) if folder.is_dir() else None
         if resume_from_checkpoint:
             state = Path(resume_from_checkpoint, "loader.json").read_text()
             self.loader.load_state_dict(json.loads(state))

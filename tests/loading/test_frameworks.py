@@ -138,3 +138,13 @@ def test_filler_gives_every_parameter_a_gradient_of_zero(llama):
     [filler] = bw.create_loader(Toy(1), 1, rank=1, world_size=2)
     llama(**filler).loss.nan_to_num().backward()
     assert all((parameter.grad == 0).all() for parameter in llama.parameters())
+
+
+def test_a_rank_may_look_for_a_checkpoint_before_the_folder_exists(tmp_path):
+    folder, model = tmp_path / "out", Recorder()
+    args = TrainingArguments(folder, max_steps=1, use_cpu=True, report_to="none")
+    loader = bw.create_loader(Toy(10), 4)
+    trainer = example("train_with_trainer").LoaderTrainer(model, args, loader=loader)
+    folder.rmdir()
+    trainer.train(resume_from_checkpoint=True)
+    assert model.seen == expected(1)
