@@ -117,7 +117,7 @@ class StoredDataset(ChangeDataset, BuiltDataset):
         counts = [
             int(self.built.arrays[name][self.rows[index]]) for name in ("changed", "unchanged")
         ]
-        return preview_blocks(self[index], self.task_mode, self.bands, counts)
+        return preview_blocks(self[index], self.task_mode, self.built.info, counts)
 
 
 DATASET = StoredDataset

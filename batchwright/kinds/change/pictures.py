@@ -39,8 +39,10 @@ _CLASS_COLOURS = np.array(
 
 
 def preview_blocks(
-    item: Mapping[str, Any], task: str | None, bands: Sequence[str], counts: Sequence[int]
+    item: Mapping[str, Any], task: str | None, info: Mapping[str, Any], counts: Sequence[int]
 ) -> list[Block]:
+    """`info` is that of the index."""
+    bands = info["bands"]
     if "video" in item:
         images = list(item["video"].numpy()[: int(item["active_frames"].sum())])
         images += [item[task].numpy()] if task == "seq_frame_pred" else []
@@ -53,8 +55,11 @@ def preview_blocks(
     channels = (
         [n for n in places if n is not None] if None not in places else _first_three(len(bands))
     )
-    video = np.stack(images)[:, channels]
-    drawn = _stretched(video, ~(video == IGNORE).all(axis=1))
+    video = np.stack(images)
+    real = ~(video == IGNORE).all(axis=1)
+    if info["mean"]:
+        video = video * np.reshape(info["std"], (-1, 1, 1)) + np.reshape(info["mean"], (-1, 1, 1))
+    drawn = _stretched(video[:, channels], real)
     blocks: list[Block] = []
     for n in np.unique(np.linspace(0, len(images) - 1, _FRAMES_SHOWN).round().astype(int)):
         date = f", {item['datetimes'][n]:%Y-%m-%d}" if item["datetimes"][n] else ""
@@ -113,14 +118,13 @@ def _first_three(count: int) -> list[int]:
 
 
 def _stretched(video: np.ndarray, valid: np.ndarray, percent: float = 2) -> np.ndarray:
-    """Frames x rows x columns x RGB, with one stretch for all frames so that they compare."""
+    """Frames x rows x columns x RGB, with one stretch for all, so that dates and hues compare."""
     pixels = np.moveaxis(video, 1, -1)
     drawn = np.full(pixels.shape, _GREY, np.uint8)
     if valid.any():
-        low, high = np.percentile(pixels[valid], [percent, 100 - percent], axis=0)
-        drawn[valid] = (
-            np.clip((pixels[valid] - low) / np.where(high > low, high - low, 1), 0, 1) * 255
-        )
+        low, high = np.percentile(pixels[valid], [percent, 100 - percent])
+        low = min(low, low / 2)  # Dark ground should not turn black.
+        drawn[valid] = np.clip((pixels[valid] - low) / (high - low or 1), 0, 1) * 255
     return drawn
 
 
