@@ -44,7 +44,7 @@ def _of_numbers(column: str, before: pd.Series, after: pd.Series) -> Shift | Non
     old, new = old[np.isfinite(old)], new[np.isfinite(new)]
     if not len(old) or not len(new):
         return None
-    points = np.concatenate([old, new])
+    points = np.union1d(old, new)
     below = [values.searchsorted(points, "right") / len(values) for values in (old, new)]
     distance = float(np.abs(below[0] - below[1]).max())
     return Shift(column, distance, "mean", float(old.mean()), float(new.mean()))

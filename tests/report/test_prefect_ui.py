@@ -32,8 +32,12 @@ def test_a_failed_run_leads_to_its_report_with_odd_names_as_text(visit, served, 
     page.wait_for_url("**/dashboard*")
 
     def open_artifact(key, awaited):
-        page.goto(f"{served.ui}{prefix}/runs/flow-run/{served.run['id']}?tab=Artifacts")
-        page.get_by_role("link").filter(has_text=key).last.click()
+        if version == "v2":
+            page.goto(f"{served.ui}/v2/runs/flow-run/{served.run['id']}?tab=Artifacts")
+            page.get_by_role("link").filter(has_text=key).click()
+        else:
+            ids = {one["key"]: one["id"] for one in served.of_run("artifacts", served.run)}
+            page.goto(f"{served.ui}/artifacts/artifact/{ids[key]}")
         page.wait_for_url("**/artifacts/**")
         page.get_by_text(awaited).first.wait_for()
 
