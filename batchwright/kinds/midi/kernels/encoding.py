@@ -109,7 +109,7 @@ def setting_keys(
     earlier, latest = state.copy(), np.full(len(state), -1, np.int64)
     for row in order:
         event = events[row]
-        kind, value, what = event["kind"], np.int64(event["value"]), 0
+        kind, value, what = event["kind"], int(event["value"]), 0
         step = _step(event["tick"], ticks, layout.steps_per_quarter)
         program = DRUMS if event["drum"] else np.int64(event["program"])
         slot = lane = int(FIRST_PROGRAM + program)
