@@ -123,7 +123,8 @@ def test_a_mask_drawn_only_in_alpha_is_not_all_change(tmp_path):
 def test_a_test_split_may_have_no_labels(tmp_path):
     pair(tmp_path / "train", "x.png")
     pair(tmp_path / "test", "x.png", 1, folders="AB")
-    assert load(tmp_path, split="test")[0]["ignore_mask"].all()
+    with pytest.warns(UserWarning, match="none is valid"):
+        assert load(tmp_path, split="test", **{"split.valid": 0.1})[0]["ignore_mask"].all()
 
 
 def with_palette(colours, indices=CHANGED):

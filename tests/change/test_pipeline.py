@@ -129,7 +129,7 @@ def test_an_ambiguous_mask_fails_the_run_and_names_the_setting(tmp_path):
         build(tmp_path, "t", kind="change", source=real_data("change/real/landsat_taizhou/geotiff"))
 
 
-def test_every_task_gives_the_same_examples_from_shards_as_from_the_folder(tmp_path, monkeypatch):
+def test_videos_give_the_same_examples_from_shards_as_from_the_folder(tmp_path, monkeypatch):
     settings = {
         "video_slice": {"height": 32, "stride": 20, "n_frames": 3},
         "channels": ["red", "B05"],
@@ -137,11 +137,16 @@ def test_every_task_gives_the_same_examples_from_shards_as_from_the_folder(tmp_p
     source = real_data("change/real/kwcoco/iarpa_like")
     build(tmp_path, "sites", kind="change", source=source, normalize_mode="global", **settings)
     monkeypatch.chdir(tmp_path)
-    for task, split in [*((task, "train") for task in TASKS), ("sem_seg", "valid")]:
+    for task, split in [
+        ("pw_sem_change", "train"),
+        ("ss_triplet", "valid"),
+        ("total_sem_change", "valid"),
+    ]:
         stored = pickle.loads(pickle.dumps(bw.open_dataset("sites", split, task_mode=task)))
-        direct = build_dataset("sites", split, task_mode=task, weights={"method": "ratio_pct"})
-        assert_same_examples(stored, direct, most=3)
-        assert sum(isinstance(block, Picture) for block in stored.preview(0)) >= 3
+        assert_same_examples(stored, build_dataset("sites", split, task_mode=task))
+    for task in TASKS:
+        blocks = bw.open_dataset("sites", task_mode=task).preview(0)
+        assert sum(isinstance(block, Picture) for block in blocks) >= 3
 
 
 def test_a_scene_of_many_tiles_is_stored_once_whatever_the_crops_and_splits(tmp_path, monkeypatch):

@@ -150,10 +150,12 @@ def review(table: pd.DataFrame, settings: ChangeSettings, warn: Callable[[str], 
             rows, columns = block_size(int(height), int(width), crop, shares.block_size)
             if height > rows or width > columns:
                 table.loc[row, "split"] = "mixed"
-    if shares.valid and free.all() and not table["split"].isin(["valid", "mixed"]).any():
+    if shares.valid and not table["split"].isin(["valid", "mixed"]).any():
         warn(
             f"No scene went to valid: there are only {scenes['group'].nunique():,} unrelated "
             "group(s). Set split.blocks to true to split scenes in space, or raise split.valid."
+            if free.any()
+            else "The source gives every scene its split, and none is valid, so that is empty."
         )
     labelled = scenes["has_labels"] == 1
     if len(bare := scenes["id"][~labelled]) and labelled.any():
