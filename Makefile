@@ -11,6 +11,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -q batchwright flows tasks
 	@# Compiles the Numba kernels, which happens once for each installation.
 	$(BIN)/batchwright bpe data/demo/midi --n-merges 10 --out .venv/warm-up/merges.json >/dev/null
 	touch $@
