@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.context import ForkServerContext
+from multiprocessing.synchronize import RLock
 from typing import Any, NamedTuple
 
 from pebble import ProcessExpired, ProcessPool
@@ -57,13 +59,24 @@ def _make_calls(calls: Sequence[Call], limit: int) -> Done:
     return Done(outcomes, time.perf_counter() - started)
 
 
+class _KeepingLocks(ForkServerContext):
+    """Pebble drops its locks before it ends the workers, and one still starting opens them."""
+
+    def __init__(self) -> None:
+        self.locks: list[RLock] = []
+
+    def RLock(self) -> RLock:
+        self.locks.append(lock := super().RLock())
+        return lock
+
+
 class LocalWorkers:
     """`limit` is the seconds that one call may take."""
 
     def __init__(self, count: int, limit: int) -> None:
         self.count, self._limit = count, limit
         # Plain fork would copy locks that pyarrow's and our own threads hold.
-        context = multiprocessing.get_context("forkserver")
+        self._context = context = _KeepingLocks()
         context.set_forkserver_preload([__name__])
         self._pool = ProcessPool(count, initializer=_prepare_worker, context=context)
 
@@ -85,6 +98,7 @@ class LocalWorkers:
     def close(self) -> None:
         self._pool.stop()
         self._pool.join()
+        self._context.locks.clear()
 
     def _alone(self, call: Call, deaths: list[int]) -> Any:
         """Repeats one call until it returns, or its deaths show whose fault they are."""

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from batchwright.errors import BatchwrightError
@@ -43,3 +46,27 @@ def test_a_file_edited_while_it_is_read_never_passes(root):
         validated(root, {"edited.txt": "Old"}, **FRAGILE)
     table = validated(root, {"edited.txt": "Old"}, **FRAGILE)
     assert table.loc["edited.txt", "characters"] == 3
+
+
+SLOW_WORKER = """
+import pathlib, time
+import pebble.pool.process as pools
+from batchwright.work.guarded import LocalWorkers
+
+closing = pathlib.Path(__file__).with_name("closing")
+if __name__ == "__main__":
+    stop = pools.stop_process
+    pools.stop_process = lambda worker: (closing.touch(), worker.join(30), stop(worker))
+    workers = LocalWorkers(1, 60)
+    workers.submit([])
+    workers.close()
+else:
+    while not closing.exists():
+        time.sleep(0.01)
+"""
+
+
+def test_a_worker_that_is_still_starting_when_the_work_ends_prints_nothing(tmp_path):
+    (script := tmp_path / "slow.py").write_text(SLOW_WORKER)
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
