@@ -10,7 +10,7 @@ from batchwright.kinds import get_kind, kind_modules
 from batchwright.kinds.base import Detection
 from batchwright.params import check_name, checked_settings, dataset_entries, parse_yaml
 from batchwright.settings import set_at, value_at
-from batchwright.workspace import Workspace
+from batchwright.workspace import Workspace, expanded
 
 _COMMON_PATHS = ("metadata.file", "exclude.file")
 
@@ -37,20 +37,24 @@ def new_entry(
             f"There is a dataset named {taken} already. Edit it in params.yaml, or choose "
             "another name."
         )
-    source = source.expanduser().absolute()
+    source = expanded(source).absolute()
     if not source.exists():
         raise UsageError(f"The source {source} does not exist. Check the path.")
-    kind_name, detection = _detect(source, kind_name or given.get("kind"), given)
-    entry = {"kind": kind_name, "source": "", **given}
-    entry["source"] = _as_setting(workspace, source)
+    kind_name, detection = _detect(source, kind_name or str(given.get("kind") or ""), given)
+    own = {"kind": kind_name, "source": _as_setting(workspace, source)}
+    entry: dict[str, Any] = own | given | own
     for setting, value in detection.settings.items():
         if value_at(entry, setting) is None:
             set_at(entry, setting, value)
     checked_settings(name, {**entries, name: entry})
     for setting in (*_COMMON_PATHS, *get_kind(kind_name).path_settings):
-        # What is no path may be the name of a model or of a dataset.
-        if isinstance(text := value_at(entry, setting), str) and Path(text).expanduser().exists():
-            set_at(entry, setting, _as_setting(workspace, Path(text).expanduser().absolute()))
+        if not isinstance(text := value_at(entry, setting), str):
+            continue
+        if (path := expanded(text).absolute()).exists():
+            set_at(entry, setting, _as_setting(workspace, path))
+        # A kind's setting may name a model or a dataset instead.
+        elif setting in _COMMON_PATHS and not workspace.resolve(text).exists():
+            raise UsageError(f"{setting} names {path}, which does not exist. Check the path.")
     return entry, detection
 
 

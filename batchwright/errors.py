@@ -13,6 +13,7 @@ _MACHINE_ERRNOS = frozenset(
         *("ENOTCONN", "EHOSTDOWN", "ECONNRESET", "ENODEV"),
     )
 )
+_PATH_ERRNOS = (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class BatchwrightError(Exception):
@@ -75,6 +76,8 @@ def explained() -> Iterator[None]:
             ) from error
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise BatchwrightError(f"{error.strerror}{where}. Check its permissions.") from error
+        if error.errno in _PATH_ERRNOS and where:
+            raise UsageError(f"{error.strerror}{where}. Check that path.") from error
         if is_machine_fault(error):
             raise MachineError(
                 f"{error.strerror}{where}. Check the disk or the network, and run again."

@@ -116,7 +116,15 @@ def checked_settings(name: str, entries: Mapping[str, Any]) -> Settings:
             raise UsageError(f"{where}{key}: {unknown(what, given, choices)}")
 
     codes = kind.all_codes()
-    own_codes = [rule.code or rule.type for rule in settings.validation.expectations]
+    own_codes: dict[str, str] = {}
+    for place, rule in enumerate(settings.validation.expectations):
+        code = rule.code or rule.type
+        if code in codes or own_codes.setdefault(code, rule.severity) != rule.severity:
+            owner = "Batchwright's own" if code in codes else "that of one with another severity"
+            raise UsageError(
+                f"{where}validate.expectations.{place} has the code {code}, which is {owner}. "
+                "Give it a `code` of its own."
+            )
     for code, severity in settings.validation.severity.items():
         check("validate.severity", "finding code", code, sorted([*codes, *own_codes]))
         if code in codes and codes[code].final and severity == "warn":

@@ -26,6 +26,11 @@ def create_workspace(root: Path) -> Workspace:
     """Safe to repeat. Nothing is written unless the existing files leave room for ours."""
     if root.exists() and not root.is_dir():
         raise UsageError(f"{root} is a file. Name a folder.")
+    if (root / "data.dvc").exists():
+        raise UsageError(
+            f"DVC tracks {root / 'data'} as a whole, and Batchwright's stages write in it. Make "
+            "the workspace in a subfolder: `batchwright init datasets`."
+        )
     workspace = Workspace(root)
     pipeline, params = _merged_pipeline(root / "dvc.yaml"), _merged_params(workspace.params)
     root.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,15 @@ class Split(Section):
     group_by: str | list[str] = Field([], description="Columns whose equal values share a split.")
     stratify: str | None = Field(None, description="A column whose every value gets the shares.")
 
+    @property
+    def shared(self) -> list[str]:
+        return [self.group_by] if isinstance(self.group_by, str) else self.group_by
+
+    @property
+    def columns(self) -> list[str]:
+        """All that these settings name."""
+        return [*self.shared, *filter(None, [self.stratify])]
+
     @model_validator(mode="after")
     def _leaves_room_to_train(self) -> Self:
         if self.valid + self.test >= 1:
@@ -190,7 +199,7 @@ def restrict(section: SectionT, paths: Iterable[str]) -> SectionT:
 def value_at(values: Mapping[str, Any], path: str) -> Any:
     found: Any = values
     for key in path.split("."):
-        found = None if found is None else found.get(key)
+        found = found.get(key) if isinstance(found, Mapping) else None
     return found
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ class Workspace:
     @classmethod
     def find(cls, start: str | os.PathLike[str] = ".") -> "Workspace":
         """The workspace that holds `start`."""
-        origin = Path(start).expanduser().resolve()
+        origin = expanded(start).resolve()
         if origin.is_dir():
             for folder in (origin, *origin.parents):
                 if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
@@ -65,6 +65,11 @@ class Workspace:
         with held:
             yield
 
+    def leftovers(self, names: Collection[str]) -> list[Path]:
+        """The artifacts of datasets other than `names`, which were renamed or removed."""
+        folders = (manifest.parent for manifest in self.built.glob("*/manifest"))
+        return sorted(folder for folder in folders if folder.name not in names)
+
     def local_path(self, *names: str) -> Path:
         """A path under `local` whose parent exists."""
         path = self.local.joinpath(*names)
@@ -77,7 +82,12 @@ class Workspace:
 
     def resolve(self, setting: str) -> Path:
         """The place that a path in params.yaml means."""
-        return self.root / Path(setting).expanduser()
+        return self.root / expanded(setting)
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` replaced. Path.expanduser raises on a slip such as `~midi`, which names no user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def scripts_folder() -> str:

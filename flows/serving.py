@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 import psutil
-from batchwright.report.server import serving_reports
-from batchwright.report.site import write_reports
 
 from batchwright import terminal
 from batchwright.flows import connection
@@ -17,6 +15,8 @@ from batchwright.flows.schedule import When
 from batchwright.flows.server import PrefectServer
 from batchwright.network import is_loopback
 from batchwright.params import dataset_entries
+from batchwright.report.server import serving_reports
+from batchwright.report.site import write_reports
 from batchwright.store.hashing import digest_of
 from batchwright.workspace import Workspace
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from batchwright.context import Context
-from batchwright.errors import SourceError
+from batchwright.errors import BatchwrightError, MachineError
 from batchwright.store.file_index import FileIndex
 from batchwright.store.outcome import Outcome, last_failure
 from batchwright.tasks.manifest import scanned
@@ -34,9 +34,10 @@ def _state(context: Context[Any], outcome: Outcome) -> tuple[State, str]:
             if stored is None:
                 return "stale", "It is not built."
             if differing := [n for n in now.files if now.files[n] != stored.files.get(n)]:
-                what = "source has" if "samples.parquet" in differing else "settings have"
-                return "stale", f"Its {what} changed."
-    except SourceError as error:
+                return "stale", f"Its {_what_has(differing)} changed."
+    except MachineError:
+        raise
+    except BatchwrightError as error:
         return "failed", str(error)
     if outcome.verdict and outcome.verdict["failures"]:
         return "failed", " ".join(outcome.verdict["failures"])
@@ -49,3 +50,11 @@ def _state(context: Context[Any], outcome: Outcome) -> tuple[State, str]:
             for path, fault in record.damage(files.digest):
                 return "stale", f"{path.relative_to(context.workspace.root)} {fault}."
     return "fresh", ""
+
+
+def _what_has(differing: list[str]) -> str:
+    """Names the cause of a difference in these files of the manifest."""
+    if inputs := [name.removeprefix("inputs/") for name in differing if name.startswith("inputs/")]:
+        return f"{inputs[0]} has"
+    settings = any(name.startswith("settings/") for name in differing)
+    return "settings have" if settings else "source has"

@@ -14,6 +14,7 @@ from batchwright.samples import SPLITS
 from batchwright.store.hashing import write_json
 from batchwright.store.shards import Shards
 from batchwright.store.strings import pack_strings
+from batchwright.store.table import column_names, shadow_warnings
 
 
 def run(context: Context[Any], folder: Path) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def run(context: Context[Any], folder: Path) -> dict[str, Any]:
     lists["sample_split"] = sample_split
     lists["sample_digest"] = np.load(context.folder / "validate" / "contents.npy")
     if fields := context.settings.metadata.fields:
+        context.warnings += shadow_warnings(fields, column_names(context.folder))
         lists["field_text"], lists["field_offsets"] = pack_strings(_as_json(context.table(fields)))
 
     _save(folder / "items", {**index.arrays, "sample": sample, "split": split})

@@ -12,16 +12,16 @@ import pandas as pd
 from batchwright.context import Context
 from batchwright.store.hashing import digest_of, write_json
 from batchwright.store.manifest import count_samples
-from batchwright.store.table import FINDINGS, SAMPLES, require_columns, write_table
+from batchwright.store.table import FINDINGS, SAMPLES, require_columns, shadow_warnings, write_table
 from batchwright.validation.against import report_benchmark_leaks
 from batchwright.validation.collecting import Collected, add_columns, collect
-from batchwright.validation.exclusion import exclude_where, excluded_ids
+from batchwright.validation.exclusion import exclude_where, excluded_ids, report_unmatched
 from batchwright.validation.groups import group_names, report_duplicates, report_leaks
 from batchwright.validation.judge import columns_of, judge
 from batchwright.validation.ledger import Ledger
-from batchwright.validation.metadata import join_metadata, read_metadata
+from batchwright.validation.metadata import adopt_splits, join_metadata, read_metadata, spelling
 from batchwright.validation.pictures import write_histogram, write_thumbnails
-from batchwright.validation.splits import assign_splits
+from batchwright.validation.splits import assign_splits, split_warnings
 from batchwright.validation.verdict import verdict_of
 
 _LEADING = ["id", "status", "code", "split", "group"]
@@ -72,19 +72,20 @@ def _measure(context: Context[Any], ledger: Ledger) -> Collected:
     if settings.metadata.file:
         metadata = read_metadata(context.input("metadata.file").read_bytes(), id_column)
 
-    collected = collect(context, excluded, ledger)
+    collected = collect(context, lambda name: bool(excluded) and spelling(name) in excluded, ledger)
     context.kind.compare(collected.table, context)
     ids = collected.table["id"]
-    if unmatched := sorted(excluded - set(ids[ids.isin(excluded)])):
-        context.warn(
-            f"`exclude` lists {len(unmatched):,} id(s) that no sample has, such as "
-            f"{unmatched[0]!r}. Ids here are like {ids[0]!r}."
-        )
+    report_unmatched(excluded, ids, context.warn)
     reserved = {*_LEADING, *_TRAILING}
     add_columns(collected.table, collected.own_columns, reserved)
     if metadata is not None:
         joined = join_metadata(ids, metadata, id_column, ledger, context.warn)
         add_columns(collected.table, joined, reserved)
+        if name := next((name for name in joined if name.lower() == "split"), None):
+            adopt_splits(collected.table, joined[name], context.warn)
+    named = [*settings.split.columns, *(rule.column for rule in settings.exclude.where)]
+    named += (name for rule in settings.validation.expectations for name in columns_of(rule))
+    context.warnings += shadow_warnings(named, collected.table.columns)
     return collected
 
 
@@ -96,13 +97,12 @@ def _split(collected: Collected, context: Context[Any], ledger: Ledger) -> None:
         link._replace(first=rows[link.first], second=rows[link.second])
         for link in context.kind.relate([collected.sketches[row] for row in rows], context)
     ]
-    shared = [settings.group_by] if isinstance(settings.group_by, str) else settings.group_by
     if not rows:
         table["group"] = table["split"] = pd.Series(None, table.index, "str")
         return
-    require_columns([*shared, *filter(None, [settings.stratify])], table.columns)
+    require_columns(settings.columns, table.columns)
     anchors = table["id"].mask(collected.positional, table["digest"])
-    table["group"] = group_names(anchors, links, table[shared], ledger.accepted)
+    table["group"] = group_names(anchors, links, table[settings.shared], ledger.accepted)
     report_leaks(table, links, ledger)
     report_duplicates(table["id"], links, ledger)
 
@@ -110,6 +110,7 @@ def _split(collected: Collected, context: Context[Any], ledger: Ledger) -> None:
     table["split"], moved = assign_splits(table, settings)
     table["status"] = np.where(ledger.accepted, "accepted", "rejected")
     context.kind.review(table, context)
+    context.warnings += split_warnings(table, settings)
     if moved is not None and (table["split"][table["group"] == moved] == "train").all():
         context.warn(
             f"The shares left nothing to train on, so the largest group, {moved}, went to train. "

@@ -41,8 +41,12 @@ def _common_weights(method: str, samples: np.ndarray, context: Context[Any]) -> 
         return np.ones(len(samples))
     import pandas as pd
 
+    from batchwright.store.table import column_names, shadow_warnings
+
     name = "group" if method == "group" else context.settings.weights.column
     table = context.table(["id", name])
+    if method != "group":
+        context.warnings += shadow_warnings([name], column_names(context.folder))
     column = table[name].iloc[samples]
     if method == "column":
         numbers = pd.to_numeric(column, errors="coerce").to_numpy("float64", na_value=np.nan)

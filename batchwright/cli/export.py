@@ -19,7 +19,7 @@ def export(name: str, /, *, out: Path, dialect: str | None = None) -> None:
     """
     from batchwright.context import Context
     from batchwright.tasks.exporting import export_dataset
-    from batchwright.workspace import Workspace
+    from batchwright.workspace import Workspace, expanded
 
-    written = export_dataset(Context.load(Workspace.find(), name), out.expanduser(), dialect)
+    written = export_dataset(Context.load(Workspace.find(), name), expanded(out), dialect)
     terminal.show(f"Wrote {', '.join(written)} to {out}.")

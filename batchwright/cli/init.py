@@ -18,8 +18,9 @@ def init(folder: Path = Path(), /, *, demo: bool = False) -> None:
     import shlex
 
     from batchwright.scaffold import add_demo, create_workspace
+    from batchwright.workspace import expanded
 
-    workspace = create_workspace(folder.expanduser().resolve())
+    workspace = create_workspace(expanded(folder).resolve())
     terminal.show(f"{workspace.root} is a workspace.")
     if demo and (names := add_demo(workspace)):
         terminal.show(f"Generated in data/demo: {', '.join(names)}.")

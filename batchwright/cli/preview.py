@@ -44,7 +44,7 @@ def preview(
     from batchwright.report.rendering import render
     from batchwright.samples import SPLITS, checked_split
     from batchwright.store.built import Built
-    from batchwright.workspace import Workspace
+    from batchwright.workspace import Workspace, expanded
 
     if count < 1:
         raise UsageError(f"--count is {count}. Give a number from 1 up.")
@@ -58,7 +58,7 @@ def preview(
             raise UsageError(f"{wanted} has no item in {split}. Leave out --split.")
     items = previews(built, rows[:count])
     page = render("preview.html", name=name, previews=items, playable_notes=playable_notes)
-    with report_folder(workspace, out.expanduser().absolute() if out else workspace.reports) as to:
+    with report_folder(workspace, expanded(out).absolute() if out else workspace.reports) as to:
         to.write({f"{name}.preview.html": page})
     for item in items:
         lines = (line for block in item.blocks for line in _as_lines(block))

@@ -5,6 +5,7 @@ from cyclopts import Parameter
 
 from batchwright import terminal
 from batchwright.cli.status import AsJson
+from batchwright.errors import UsageError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
@@ -39,6 +40,7 @@ def rejects(
     if csv_file == Path("-"):
         terminal.show(_as_csv(rows).replace("\r\n", "\n").rstrip("\n"))
     elif csv_file:
+        _check_replaceable(csv_file)
         csv_file.parent.mkdir(parents=True, exist_ok=True)
         csv_file.write_bytes(_as_csv(rows).encode("utf-8-sig"))  # Excel needs the mark.
         terminal.say(f"Wrote {terminal.counted(len(rows), 'rejection')} to {csv_file}.")
@@ -47,6 +49,14 @@ def rejects(
     elif not csv_file:
         lines = (f"{row['id']}  [{row['code']}]\n  {row['message']}" for row in rows)
         terminal.show("\n".join(lines) or f"{name} has no rejected samples.")
+
+
+def _check_replaceable(path: Path) -> None:
+    """`rejects songs --csv songs.csv` must not cost anyone their metadata."""
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            if file.readline(1000) not in ("", _as_csv([])):
+                raise UsageError(f"{path} holds something else already. Give --csv another name.")
 
 
 def _as_csv(rows: list[dict[str, str]]) -> str:

@@ -25,10 +25,10 @@ def report(*names: str, out: Path | None = None, in_browser: InBrowser = False) 
     from batchwright.params import chosen_names
     from batchwright.report.folder import page_name
     from batchwright.report.site import write_reports
-    from batchwright.workspace import Workspace
+    from batchwright.workspace import Workspace, expanded
 
     workspace = Workspace.find()
-    folder = out.expanduser().absolute() if out else workspace.reports
+    folder = expanded(out).absolute() if out else workspace.reports
     index = write_reports(workspace, chosen_names(workspace, names), folder)
     offer(folder / page_name(names[0]) if len(names) == 1 else index, in_browser)
 

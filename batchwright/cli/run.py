@@ -43,6 +43,10 @@ def run(
     for name in chosen:
         load_settings(workspace, name)
     pass_on_options(workers, scheduler, verbose)
+    if not (workspace.root / ".dvc" / "batchwright.sh").is_file():
+        raise UsageError(
+            f"{workspace.root} lacks .dvc/batchwright.sh. Run `batchwright init` there."
+        )
     before = {name: Outcome.read(workspace, name).records for name in chosen}
 
     terminal.say("Starting Prefect.")

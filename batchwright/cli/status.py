@@ -48,3 +48,6 @@ def status(*names: str, as_json: AsJson = False) -> None:
         terminal.show(json.dumps({"datasets": datasets}, indent=2))
     elif not datasets:
         terminal.show("There are no datasets yet. Add one: `batchwright add NAME SOURCE`.")
+    for folder in () if names else workspace.leftovers(datasets):
+        place = folder.relative_to(workspace.root)
+        terminal.say(f"{place} belongs to no dataset in params.yaml. You can delete it.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +21,20 @@ if TYPE_CHECKING:
 def dataset_folder(workspace: Workspace, name: str) -> Path:
     """Where a dataset's artifacts are. Raises, with the remedy, if there are none."""
     folder = workspace.built / name
-    if folder.parent == workspace.built and folder.is_dir():
-        return folder
-    from batchwright.params import dataset_entries
+    if not (folder.parent == workspace.built and folder.is_dir() and _is_a_key(workspace, name)):
+        from batchwright.params import dataset_entries
 
-    if name not in (names := dataset_entries(workspace)):
-        raise unknown("dataset", name, names)
-    raise BatchwrightError(f"{name} is not built. Run `batchwright run {name}`, or `dvc pull`.")
+        if name not in (names := dataset_entries(workspace)):
+            raise unknown("dataset", name, names)
+    if not folder.is_dir():
+        raise BatchwrightError(f"{name} is not built. Run `batchwright run {name}`, or `dvc pull`.")
+    return folder
+
+
+def _is_a_key(workspace: Workspace, name: str) -> bool:
+    """A renamed dataset leaves artifacts that no run renews. Parsing YAML would slow opening."""
+    key = rf"""^[^#\n]*?(?<![\w-]){re.escape(name)}["']?\s*:"""
+    return bool(re.search(key, workspace.params.read_text("utf-8", "replace"), re.MULTILINE))
 
 
 class Built:

@@ -1,7 +1,7 @@
 """The tables that validation leaves: one row a sample, and one row a finding."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -37,6 +37,20 @@ def require_columns(wanted: Sequence[str], present: Sequence[str] | pd.Index) ->
     for column in wanted:
         if column not in present:
             raise unknown("column of the sample table", column, present)
+
+
+def shadow_warnings(wanted: Iterable[str], present: Sequence[str] | pd.Index) -> Iterator[str]:
+    """For each column that a setting names, if the user has one of that name and so have we."""
+    for column in wanted:
+        if column != "split" and f"meta_{column}" in present:
+            yield (
+                f"A setting names the column {column}, which is Batchwright's own. For your "
+                f"column of that name, write meta_{column}."
+            )
+
+
+def column_names(folder: Path) -> list[str]:
+    return list(pq.read_schema(folder / "validate" / SAMPLES).names)
 
 
 def read_table(

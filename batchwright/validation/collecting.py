@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +38,7 @@ class Collected:
     own_columns: dict[str, pd.Series] = field(default_factory=dict)
 
 
-def collect(context: Context[Any], excluded: Collection[str], ledger: Ledger) -> Collected:
+def collect(context: Context[Any], is_excluded: Callable[[str], bool], ledger: Ledger) -> Collected:
     total = count_samples(context.folder / "manifest" / "samples.parquet")
     measured, positional = np.zeros(total, bool), np.zeros(total, bool)
     sketches = [b""] * total
@@ -47,7 +47,7 @@ def collect(context: Context[Any], excluded: Collection[str], ledger: Ledger) ->
 
     def listed() -> Iterator[tuple[int, Sample]]:
         for row, sample in enumerate(context.samples()):
-            if sample.id in excluded:
+            if is_excluded(sample.id):
                 sample.findings = [Finding("excluded", "Listed under `exclude`.")]
             yield row, sample
 

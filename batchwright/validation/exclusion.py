@@ -1,6 +1,8 @@
 """Finds the samples that `exclude` leaves out. Its conditions are data, and never evaluated."""
 
 import operator
+import unicodedata
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +13,39 @@ from batchwright.findings import Finding
 from batchwright.settings import Condition, Exclude
 from batchwright.store.table import require_columns
 from batchwright.validation.ledger import Ledger
+from batchwright.validation.metadata import spelling
 from batchwright.validation.spreadsheet import decode_text
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def excluded_ids(settings: Exclude, file: Path) -> set[str]:
+    """Each in its plain `spelling`."""
     lines = decode_text(file.read_bytes(), "exclude.file").splitlines() if settings.file else []
-    return {*settings.ids, *filter(None, map(str.strip, lines))}
+    return set(map(spelling, [*settings.ids, *map(_unquoted, lines)])) - {""}
+
+
+def _unquoted(line: str) -> str:
+    """Spreadsheets put quotes around a name with a comma."""
+    line = line.strip()
+    return line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line
+
+
+def report_unmatched(
+    excluded: Collection[str], ids: pd.Series, warn: Callable[[str], None]
+) -> None:
+    if not excluded or not (unmatched := set(excluded).difference(map(spelling, ids))):
+        return
+    for name in ids[ids.str.startswith("0")]:
+        if (short := name.lstrip("0") or "0") in unmatched and spelling(name) not in excluded:
+            raise UsageError(
+                f"`exclude` lists {short}, which no sample has, but one has {name}. YAML and "
+                f"spreadsheets drop leading zeros, so write '{name}', in quotes or as text."
+            )
+    warn(
+        f"`exclude` lists {len(unmatched):,} id(s) that no sample has, such as "
+        f"{min(unmatched)!r}. Ids here are like {ids[0]!r}."
+    )
 
 
 def exclude_where(table: pd.DataFrame, settings: Exclude, ledger: Ledger) -> np.ndarray:
@@ -39,11 +66,16 @@ def _meets(column: pd.Series, condition: Condition) -> np.ndarray:
     values = condition.value if isinstance(condition.value, list) else [condition.value]
     is_text = not pd.api.types.is_numeric_dtype(column)
     if len(column) and any(isinstance(value, str) != is_text for value in values):
-        remedy = "Put the value in quotes" if is_text else "Give a number"
+        remedy = "Mend that cell, or put the value in quotes" if is_text else "Give a number"
+        words = column[pd.to_numeric(column, errors="coerce").isna()]
+        example = (words if len(words) else column).head(1).tolist()[0]
         raise UsageError(
-            f"exclude.where compares {condition.column}, whose values are like "
-            f"{column.head(1).tolist()[0]!r}, with {condition.value!r}. {remedy}."
+            f"exclude.where compares {condition.column}, which holds {example!r}, with "
+            f"{condition.value!r}. {remedy}."
         )
+    if is_text and len(column):
+        column = column.str.normalize("NFC")
+        values = [unicodedata.normalize("NFC", str(value)) for value in values]
     if condition.op not in _ORDERS:
         return column.isin(values).to_numpy(bool) == (condition.op in ("==", "in"))
     if len(values) != 1:

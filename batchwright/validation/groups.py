@@ -1,5 +1,6 @@
 """Joins related samples into groups, and reports duplicates and leaks among them."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -32,6 +33,7 @@ def group_names(
     candidates = [pd.DataFrame({"rank": 1, "name": anchors[members]})]
     for column in shared:
         values = shared[column][members].dropna().astype("str")
+        values = values.map({value: _folded(value) for value in values.unique()}).astype("str")
         values = f"{column}=" + values[values != ""]
         rows = values.index.to_series()
         pairs.append(np.column_stack([rows, rows.groupby(values).transform("first")]))
@@ -41,6 +43,11 @@ def group_names(
     ranked.index = pd.Index(numbers[ranked.index])
     names = ranked["name"][~ranked.index.duplicated()]
     return names.reindex(numbers).set_axis(anchors.index).where(members)
+
+
+def _folded(value: str) -> str:
+    """Two spellings of an artist would leak, whereas joining two artists does little harm."""
+    return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
 
 
 def report_leaks(table: pd.DataFrame, links: Sequence[Link], ledger: Ledger) -> None:

@@ -1,6 +1,7 @@
 """Joins the user's own table to the samples."""
 
 import json
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 
 from batchwright.errors import UsageError, unknown
 from batchwright.findings import Finding
+from batchwright.samples import split_named
 from batchwright.terminal import counted
 from batchwright.validation.collecting import typed_column
 from batchwright.validation.ledger import Ledger
@@ -40,7 +42,7 @@ def read_metadata(content: bytes, id_column: str) -> dict[str, list[Any]]:
 
 
 def _json_records(text: str) -> list[dict[str, Any]]:
-    lines = [text] if text.lstrip().startswith("[") else text.split("\n")
+    lines = [text] if text.lstrip().startswith("[") else re.split("\r\n?|\n", text)
     records = []
     for number, line in enumerate(lines):
         try:
@@ -56,7 +58,8 @@ def _json_records(text: str) -> list[dict[str, Any]]:
     return records
 
 
-def _spelling(value: Any) -> str:
+def spelling(value: Any) -> str:
+    """An id, the same whichever system or program wrote it."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = "" if value is None else str(value)
@@ -71,7 +74,7 @@ def join_metadata(
     warn: Callable[[str], None],
 ) -> dict[str, pd.Series]:
     """The table's other columns, in the order of the samples."""
-    keys = [_spelling(value) for value in columns[id_column]]
+    keys = [spelling(value) for value in columns[id_column]]
     others = {name: values for name, values in columns.items() if name != id_column}
     places: dict[str, int] = {}
     repeated = []
@@ -82,7 +85,7 @@ def join_metadata(
                     f"{_ORIGIN} has two rows for {key!r}, which differ in {differing[0]}. Keep one."
                 )
             repeated.append(key)
-    matches = _matches([_spelling(name) for name in ids], places)
+    matches = _matches([spelling(name) for name in ids], places)
     if all(match is None for match in matches):
         raise UsageError(
             f"No row of {_ORIGIN} matches a sample: its {id_column} is like {_some(keys)}, and "
@@ -102,6 +105,26 @@ def join_metadata(
         name: typed_column([None if match is None else values[match] for match in matches])
         for name, values in others.items()
     }
+
+
+def adopt_splits(table: pd.DataFrame, column: pd.Series, warn: Callable[[str], None]) -> None:
+    """Takes a column named `split` for splits that the source gives, as MAESTRO's table does."""
+    cells = column.dropna().astype("str")
+    cells = cells[cells != ""]
+    splits = cells.map({cell: split_named(cell) for cell in cells.unique()})
+    if len(others := cells[splits.isna()]):
+        warn(
+            f"The column split of {_ORIGIN} decides nothing, as it holds {others.iloc[0]!r}. To "
+            "keep its splits, write only train, valid and test in it."
+        )
+        return
+    given = table["given_split"].astype("str")
+    if len(rows := splits.index[given[splits.index].fillna(splits) != splits]):
+        raise UsageError(
+            f"{_ORIGIN} puts {table['id'][rows[0]]} in {splits[rows[0]]}, and the source puts it "
+            f"in {given[rows[0]]}. Make them agree, or rename the column split."
+        )
+    table["given_split"] = given.fillna(splits)
 
 
 def _matches(ids: Sequence[str], places: dict[str, int]) -> list[int | None]:

@@ -1,13 +1,14 @@
 """Gives each group a split."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from batchwright.samples import SPLITS
 from batchwright.settings import Split
+from batchwright.terminal import counted
 
 
 def fractions(names: Iterable[str], seed: int) -> np.ndarray:
@@ -41,6 +42,24 @@ def assign_splits(table: pd.DataFrame, settings: Split) -> tuple[pd.Series, str 
     numbers = np.where(np.isnan(given), chosen[group], given).astype(np.int64)
     splits = pd.Series(SPLITS, dtype="str").iloc[numbers].set_axis(rows.index)
     return splits.reindex(table.index), moved
+
+
+def split_warnings(table: pd.DataFrame, settings: Split) -> Iterator[str]:
+    """Where the user's columns did not do what they were named for."""
+    rows = table[table["group"].notna()]
+    for column in settings.shared:
+        if len(blank := rows["id"][rows[column].astype("str").fillna("").str.strip() == ""]):
+            yield (
+                f"split.group_by: {column} is empty for {counted(len(blank), 'sample')}, such as "
+                f"{blank.iloc[0]}, which may leak. Fill it in, or leave them out with `exclude`."
+            )
+    if settings.columns and rows["given_split"].isna().all():
+        for split, share in (("valid", settings.valid), ("test", settings.test)):
+            if share and not rows["split"].isin([split, "mixed"]).any():
+                yield (
+                    f"{split} is empty: by {' and '.join(settings.columns)}, there are too few "
+                    f"groups for its share. Raise split.{split}, or name other columns."
+                )
 
 
 def _evenly_spread(places: np.ndarray, sizes: np.ndarray, strata: pd.Series) -> np.ndarray:

@@ -11,7 +11,8 @@ from batchwright.errors import UsageError, unknown
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 30
-_EMPTY = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "-"})
+_FORMULA_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
+_EMPTY = {"", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "-", *_FORMULA_ERRORS}
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,17})")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import batchwright as bw
-from batchwright.testing import build
+from batchwright.testing import build, configure
 from tests.support.texts import TEXT, write_texts
 
 BAD = ["\x1b[2J[bold]x.txt", "=1+1.txt", "caf\xe9;=2.txt"]
@@ -76,3 +76,29 @@ def test_clean_shows_sizes_and_changes_no_result(cli, root):
     assert "Measurements: " in cli("clean", "--dry-run", "--all") and cache.exists()
     assert "now 0 bytes" in cli("clean", "--all") and not cache.exists()
     assert "fresh" in cli("status")
+
+
+def test_rejects_replaces_only_a_list_of_its_own(cli, root):
+    write_texts(root, {"t.csv": "id,artist\n"})
+    assert "holds something else" in cli("rejects", "t", "--csv", "t.csv", status=2)
+    assert (root / "t.csv").read_text() == "id,artist\n"
+    assert all("Wrote 3" in cli("rejects", "t", "--csv", "r.csv") for _ in range(2))
+    assert "Is a directory" in cli("rejects", "t", "--csv", "raw", status=2)
+
+
+def test_a_renamed_dataset_no_longer_opens_under_its_old_name(cli, root):
+    (root / "params.yaml").write_text("datasets:\n  # t: {}\n  at: {kind: text, source: raw}\n")
+    for opening in (bw.open_dataset, bw.sample_table):
+        with pytest.raises(bw.BatchwrightError, match="Unknown dataset 't'"):
+            opening("t")
+    assert "data/built/t belongs to no dataset" in cli("status")
+
+
+def test_status_gives_each_dataset_its_own_reason(cli, root):
+    configure(root, "u", **TEXT, exclude={"file": "skip.lst"})
+    shown = cli("status")
+    assert "t (text): fresh" in shown and "u (text): failed\n  exclude.file names" in shown
+    write_texts(root, {"skip.lst": ""})
+    build(root, "u", through="manifest")
+    write_texts(root, {"skip.lst": "000.txt"})
+    assert "Its exclude.file has changed" in cli("status", "u")

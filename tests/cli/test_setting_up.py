@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -51,6 +52,11 @@ def test_init_changes_nothing_when_a_name_is_taken(cli, tmp_path, files):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
 
 
+def test_init_refuses_a_repository_in_which_dvc_tracks_all_of_data(cli, tmp_path):
+    (tmp_path / "data.dvc").touch()
+    assert "subfolder" in cli("init", status=2) and not (tmp_path / "dvc.yaml").exists()
+
+
 @pytest.mark.parametrize("ignored", [False, True])
 def test_init_works_in_a_subfolder_of_a_repository(cli, tmp_path, ignored):
     call(tmp_path, "git", "init")
@@ -102,6 +108,13 @@ def test_add_detects_keeps_comments_and_takes_paths_from_where_one_stands(
         ("add t raw --set split.valid", "KEY=VALUE"),
         ("add t raw --set weights.method=unifrom", "Did you mean 'uniform'"),
         ("add t raw --set validate.severity.unreadable=warn", "cannot be `warn`"),
+        ("add t ~no-such-user", "does not exist"),
+        ("add t raw --set kind=[a]", "Unknown kind"),
+        ("add t raw --set metadata.file=no.csv", "no.csv, which does not exist"),
+        ("add t raw --set validate.expectations=[{type: a},{type: a,severity: warn}]", "`code`"),
+        ("add t raw --set validate.expectations=[{type: a,code: duplicate}]", "Batchwright's own"),
+        ("init raw/a.txt/sub", "Not a directory"),
+        ("run", "Run `batchwright init`"),
         ("add t", "batchwright add --help"),
         ("run odl", "Did you mean 'old'"),
         ("run --workers 0", "--workers"),
@@ -113,7 +126,7 @@ def test_a_mistake_gets_its_cause_and_changes_nothing(cli, tmp_path, words, caus
     files = {"dvc.yaml": "", "params.yaml": "datasets: {old: {kind: text, source: raw}}"}
     write_texts(tmp_path, {**files, "raw/a.txt": "A", "other/a.bin": "A"})
     (tmp_path / "empty").mkdir()
-    assert cause in cli(*words.split(), status=2)
+    assert cause in cli(*re.split("(?<!:) ", words), status=2)
     assert (tmp_path / "params.yaml").read_text() == files["params.yaml"]
 
 
@@ -137,3 +150,11 @@ def test_run_explains_wrong_settings_before_it_starts(cli, tmp_path, params, cau
 
 def test_outside_a_workspace_the_remedy_is_init(cli):
     assert "batchwright init" in cli("status", status=2)
+
+
+def test_completion_is_installed_in_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
+    cli("--install-completion", "--shell", "bash")
+    (script,) = tmp_path.rglob("completions/batchwright")
+    assert "--workers" in script.read_text() and str(script) in (tmp_path / ".bashrc").read_text()

@@ -37,9 +37,10 @@ def parquet():
         EUROPEAN.replace(";", "\t").encode("utf-16"),
         pd.DataFrame(COLUMNS).to_json(orient="records", lines=True).encode(),
         pd.DataFrame(COLUMNS).to_json(orient="records", indent=1).encode(),
+        pd.DataFrame(COLUMNS).to_json(orient="records", lines=True).replace("\n", "\r").encode(),
         parquet(),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_tables_as_people_save_them_read_alike(content):
     assert read_metadata(content, "id") == COLUMNS
@@ -133,6 +134,7 @@ def test_excluded_samples_are_listed_but_do_not_fail_the_dataset(songs):
     ("condition", "cause"),
     [
         ({"column": "plays", "value": "3"}, "Give a number"),
+        ({"column": "genre", "op": ">", "value": 3}, "holds 'jazz'"),
         ({"column": "genr", "value": "pop"}, "Did you mean 'genre'"),
         ({"column": "__import__('os').getpid()", "value": 1}, "Unknown column"),
     ],
@@ -140,3 +142,65 @@ def test_excluded_samples_are_listed_but_do_not_fail_the_dataset(songs):
 def test_a_condition_that_could_never_hold_is_refused(songs, condition, cause):
     with pytest.raises(UsageError, match=cause):
         validated(songs, metadata=METADATA, exclude={"where": [condition]})
+
+
+def test_a_formula_error_is_an_empty_cell():
+    assert read_metadata(b"id,n\na,#DIV/0!\nb,2.5\n", "id")["n"] == [None, 2.5]
+
+
+def notes(root):
+    return " ".join(Outcome.read(Workspace(root), "t").warnings)
+
+
+def with_table(root, header, cells, **settings):
+    """Validates samples 0.txt, 1.txt and so on, with a row of `cells` each."""
+    rows = "".join(f"{n},{cell}\n" for n, cell in enumerate(cells))
+    write_texts(root, {"m.csv": f"id,{header}\n{rows}"})
+    files = {f"{n}.txt": f"Text {n}" for n in range(len(cells))}
+    return validated(root, files, **{"metadata": {"file": "m.csv"}, **settings})
+
+
+def test_spellings_of_one_artist_are_one_group_and_blanks_are_reported(tmp_path):
+    artists = ["Bj\xf6rk G", "Bjo\u0308rk G", "BJ\xd6RK\xa0G", "Abba", ""]
+    table = with_table(tmp_path, "artist", artists, split={"group_by": "artist", "valid": 0})
+    assert list(pd.factorize(table["group"])[0]) == [0, 0, 0, 1, 2]
+    assert "artist is empty for 1 sample, such as 4.txt" in notes(tmp_path)
+    where = [{"column": "artist", "value": artists[0]}]
+    table = with_table(tmp_path, "artist", artists, exclude={"where": where})
+    assert list(table["code"].dropna().index) == ["0.txt", "1.txt"]
+
+
+def test_strata_too_small_to_hold_anything_out_are_reported(tmp_path):
+    table = with_table(tmp_path, "genre", "abcdef", split={"stratify": "genre", "valid": 0.3})
+    assert set(table["split"]) == {"train"} and "valid is empty: by genre" in notes(tmp_path)
+
+
+def test_a_column_of_splits_is_kept(tmp_path):
+    cells, shares = ["test", "Validation", "train", ""], {"valid": 0}
+    table = with_table(tmp_path, "Split", cells, split=shares)
+    assert list(table["split"]) == ["test", "valid", "train", "train"] and not notes(tmp_path)
+    table = with_table(tmp_path, "split", ["test", "fold 1", "train", ""], split=shares)
+    assert set(table["split"]) == {"train"} and "holds 'fold 1'" in notes(tmp_path)
+    write_texts(tmp_path, {"m.csv": "id,split\na,test\n", "raw/train/a.txt": "A"})
+    with pytest.raises(UsageError, match=r"puts train/a\.txt in test, and the source .* in train"):
+        validated(tmp_path, metadata={"file": "m.csv"})
+
+
+def test_a_setting_that_names_our_column_instead_of_the_users_is_reported(tmp_path):
+    settings = {
+        "metadata": {"file": "m.csv", "fields": ["message"]},
+        "split": {"group_by": "digest", "valid": 0},
+        "weights": {"method": "balanced", "column": "source"},
+    }
+    with_table(tmp_path, "source,digest,message", ["web,a,b", "book,c,d"], **settings)
+    build(tmp_path, "t", through="weights")
+    assert all(f"write meta_{name}." in notes(tmp_path) for name in ("source", "digest", "message"))
+
+
+def test_excluded_ids_match_however_they_were_saved(tmp_path):
+    files = {name: name for name in ("a/b.txt", "c, d.txt", "Bjo\u0308rk.txt", "e.txt", "f.txt")}
+    write_texts(tmp_path, {"skip.csv": 'a\\b.txt\r\n"c, d.txt"\r\nBj\xf6rk.txt\r\n./e.txt'})
+    table = validated(tmp_path, files, exclude={"file": "skip.csv"}, split={"valid": 0})
+    assert list(table.index[table["status"] == "accepted"]) == ["f.txt"] and not notes(tmp_path)
+    with pytest.raises(UsageError, match=r"write '007\.txt'"):
+        validated(tmp_path, {"007.txt": "A"}, exclude={"ids": ["7.txt"]})
