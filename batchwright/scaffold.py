@@ -123,6 +123,7 @@ def _start_repositories(root: Path) -> None:
             config["core"].update(analytics=False, check_update=False)
     except DvcException as error:
         raise BatchwrightError(f"`dvc init` failed in {root}: {error}") from None
+    _git(root, "add", ".dvc/config")  # DVC staged it with analytics still on.
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -42,7 +42,8 @@ class Judgement:
 
 def columns_of(rule: Expectation) -> list[str]:
     named = [rule.kwargs[key] for key in ("column", "column_A", "column_B") if key in rule.kwargs]
-    return [str(column) for column in (*named, *(rule.kwargs.get("column_list") or ()))]
+    listed = rule.kwargs.get("column_list")
+    return [str(column) for column in (*named, *(listed if isinstance(listed, list) else ()))]
 
 
 def judge(

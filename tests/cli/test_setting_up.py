@@ -63,7 +63,8 @@ def test_init_works_in_a_subfolder_of_a_repository(cli, tmp_path, ignored):
     (tmp_path / ".gitignore").write_text("sub/\n" if ignored else "")
     cli("init", "sub")
     assert (tmp_path / "sub" / ".git").exists() == ignored
-    assert "check_update = false" in (tmp_path / "sub/.dvc/config").read_text().lower()
+    staged = call(tmp_path / "sub", "git", "show", ":./.dvc/config").stdout.lower()
+    assert "analytics = false" in staged and "check_update = false" in staged
     call(tmp_path / "sub", "dvc", "status")
 
 

@@ -83,6 +83,7 @@ def test_own_expectations_can_judge_splits_and_groups(tmp_path):
         ("expect_column_values_to_be_unique", {"column": "charcters"}, "mean 'characters'"),
         ("expect_column_values_to_be_between", {"column": "id", "max": 1}, "Unknown argument"),
         ("expect_column_values_to_be_between", {"column": "id", "max_value": 1}, "could not run"),
+        ("expect_compound_columns_to_be_unique", {"column_list": 3}, "wrong arguments"),
     ],
 )
 def test_a_wrong_expectation_is_a_settings_error(tmp_path, name, kwargs, hint):
