@@ -1,5 +1,6 @@
 """Writes a built dataset's splits and weights in forms that other trainers read."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from batchwright.tasks.freshness import freshness
 
 _MARK = ".batchwright-export"
 """Lists what an export wrote, which the next one may replace."""
+_PARTIAL = f"{_MARK}.partial"
 
 
 def export_dataset(context: Context[Any], out: Path, dialect: str | None) -> list[str]:
@@ -24,21 +26,33 @@ def export_dataset(context: Context[Any], out: Path, dialect: str | None) -> lis
             f"{context.name} is {found.state}. {found.reason} Run `batchwright run {context.name}`."
         )
     _check_apart_from_sources(context, out)
+    earlier = _earlier_export(out)
     out.mkdir(parents=True, exist_ok=True)
-    _remove_earlier_export(out)
+    shutil.rmtree(partial := out / _PARTIAL, ignore_errors=True)
     try:
-        table = context.table(["split"])["split"]
-        for split in SPLITS:
-            if len(built.lists[split]):
-                context.kind.export(context, split, out, dialect)
-        rows = np.flatnonzero(table.isin(["train", "mixed"]))
-        samples = built.arrays["sample"][built.lists["train"]]
-        weights = np.bincount(samples, built.weights, len(table))[rows]
-        (out / "train.weights.txt").write_text("".join(f"{w!r}\n" for w in weights.tolist()))
-    finally:
-        written = sorted(path.relative_to(out).as_posix() for path in out.rglob("*"))
+        partial.mkdir()
+        _write(context, built, partial, dialect)
+        written = sorted(path.relative_to(partial).as_posix() for path in partial.rglob("*"))
+        for path in earlier:
+            if path.is_dir() and not path.is_symlink():
+                path.rmdir()
+            else:
+                path.unlink()
         (out / _MARK).write_text("\n".join(written), "utf-8", "surrogateescape")
-    return [name for name in written if "/" not in name]
+        return [path.rename(out / path.name).name for path in sorted(partial.iterdir())]
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write(context: Context[Any], built: Built, folder: Path, dialect: str | None) -> None:
+    for split in SPLITS:
+        if len(built.lists[split]):
+            context.kind.export(context, split, folder, dialect)
+    splits = context.table(["split"])["split"]
+    rows = np.flatnonzero(splits.isin(["train", "mixed"]))
+    samples = built.arrays["sample"][built.lists["train"]]
+    weights = np.bincount(samples, built.weights, len(splits))[rows]
+    (folder / "train.weights.txt").write_text("".join(f"{w!r}\n" for w in weights.tolist()))
 
 
 def _check_apart_from_sources(context: Context[Any], out: Path) -> None:
@@ -53,16 +67,14 @@ def _check_apart_from_sources(context: Context[Any], out: Path) -> None:
             )
 
 
-def _remove_earlier_export(out: Path) -> None:
+def _earlier_export(out: Path) -> list[Path]:
+    """Its files, each before its folder."""
     mark = out / _MARK
     listed = mark.read_text("utf-8", "surrogateescape").split("\n") if mark.exists() else []
-    present = {path.relative_to(out).as_posix(): path for path in out.rglob("*")}
-    if foreign := sorted(present.keys() - {*listed, _MARK}):
+    names = {path.relative_to(out).as_posix() for path in out.rglob("*")}
+    present = {name for name in names if not name.startswith(_MARK)}
+    if foreign := sorted(present.difference(listed)):
         raise UsageError(
             f"{out} holds {foreign[0]}, which no export wrote. Give --out a new or empty folder."
         )
-    for _, path in sorted(present.items(), reverse=True):
-        if path.is_dir() and not path.is_symlink():
-            path.rmdir()
-        else:
-            path.unlink()
+    return [out / name for name in sorted(present, reverse=True)]

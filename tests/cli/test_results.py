@@ -47,6 +47,7 @@ def test_rejected_names_stay_text_in_json_terminals_and_spreadsheets(cli, root):
 def test_export_lists_each_split_with_the_weight_of_each_sample(cli, root):
     cli("export", "t", "--out", "out")
     cli("export", "t", "--out", "out")
+    assert "no dialects" in cli("export", "t", "--out", "out", "--dialect", "alpaca", status=2)
     table, dataset = bw.sample_table("t"), bw.open_dataset("t")
     for split in ("train", "valid"):
         expected = list(table["id"][table["split"] == split])
