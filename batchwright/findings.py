@@ -67,7 +67,12 @@ def evaluate(constraints: Iterable[Constraint], values: Mapping[str, Any]) -> li
 COMMON_CODES = (
     Code("decoder_crashed", "reject", "The sample crashed its decoder twice.", final=True),
     Code("decoder_hung", "reject", "Decoding outlasted `limits.seconds`.", final=True),
-    Code("duplicate", "warn", "Another sample has the same content. `reject` keeps the first."),
+    Code(
+        "duplicate",
+        "warn",
+        "Another sample has the same content. `reject` keeps the first, and fails no dataset.",
+        counted=False,
+    ),
     Code("split_leak", "warn", "The source puts related samples in different splits."),
     Code("benchmark_leak", "warn", "A training sample duplicates one in `validate.against`."),
     Code("excluded", "reject", "Left out on purpose by `exclude`.", final=True, counted=False),

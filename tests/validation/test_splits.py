@@ -61,6 +61,7 @@ def test_copies_share_a_split_and_can_be_rejected(tmp_path):
     assert "a3.txt" in findings(tmp_path, "duplicate")["b3.txt"]
     table = validated(tmp_path, validate={"severity": {"duplicate": "reject"}})
     assert list(table["status"]) == ["accepted"] * 15 + ["rejected"] * 15
+    assert Outcome.read(Workspace(tmp_path), "t").verdict["failures"] == []
 
 
 def test_given_splits_are_kept_and_their_leaks_named(tmp_path):
