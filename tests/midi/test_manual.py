@@ -5,9 +5,9 @@ import batchwright as bw
 from batchwright.cli import main
 from batchwright.kinds.midi import KIND, Tokenizer, encode
 from batchwright.params import parse_yaml
+from batchwright.testing import build
 from tests.midi.smf import song, write_files
 from tests.support import REPOSITORY
-from tests.support.building import build
 
 PAGE = (REPOSITORY / "docs" / "midi.md").read_text()
 

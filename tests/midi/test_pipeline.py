@@ -20,13 +20,13 @@ from batchwright.findings import COMMON_CODES, evaluate
 from batchwright.kinds.midi import KIND, VOCAB_SIZE, Tokenizer, encode, measuring
 from batchwright.params import checked_settings
 from batchwright.store.table import finding_table
+from batchwright.testing import build
 from batchwright.validation.judge import judge
 from batchwright.validation.ledger import Ledger
 from tests.midi import pieces
 from tests.midi.smf import song, write_files
 from tests.midi.test_sources import pack
 from tests.support import real_data
-from tests.support.building import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::batchwright.kinds.midi.MidiWarning")
 SONGS = {f"{'ab'[seed < 3]}/{seed}.mid": song(seed, notes=40 + 20 * seed) for seed in range(12)}
@@ -287,6 +287,7 @@ def test_a_listing_decides_the_splits_and_its_leaks_are_reported(tmp_path):
     [
         ({"max_length": 18, "augment": {"dropout": 0.1}}, "leaves 13 tokens"),
         ({"conditioning": {"tokens": ["BOS"]}}, "add it to tokens.extra"),
+        ({"conditioning": {"columns": ["genre", "genre"]}}, "'genre' twice"),
         ({"augment": {"velocity": 5}}, "multiple of 4"),
     ],
 )
@@ -299,7 +300,7 @@ def test_great_expectations_fails_each_corruption_of_the_tokens():
     vocabulary, ids = Tokenizer().vocabulary, np.array(encode(song(0)))
     corrupted = {
         None: ids,
-        "id_out_of_range": np.append(ids, VOCAB_SIZE),
+        "token_out_of_range": np.append(ids, VOCAB_SIZE),
         "pad_in_tokens": np.append(ids, 0),
         "unbalanced_bars": np.delete(ids, 1),
         "unbalanced_phrases": np.delete(ids, 0),
@@ -325,7 +326,7 @@ def test_each_batch_check_fails_on_a_corrupted_batch(root):
 
     assert codes(ids) == []
     assert codes(ids * 9) == ["too_many_tokens"]
-    assert codes([2, 1077, 3]) == codes([2, -1, 3]) == ["id_out_of_range"]
+    assert codes([2, 1077, 3]) == codes([2, -1, 3]) == ["token_out_of_range"]
     assert codes([2, 0, 3]) == ["pad_in_tokens"]
     assert codes([2, 3], [-100, -100]) == ["no_notes"]
     assert codes([2, 4, 3]) == ["unbalanced_bars"]

@@ -1,8 +1,10 @@
+import io
 import json
 import struct
 import tracemalloc
 from dataclasses import replace
 
+import pretty_midi
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -108,7 +110,8 @@ def test_a_defect_is_recovered_and_named(code):
 
 
 def test_every_warning_code_has_a_case():
-    assert {code.name for code in CODES if code.severity == "warn"} == {*DEFECTS, "smpte_timing"}
+    apart = ("smpte_timing", "reversed_notes")
+    assert {code.name for code in CODES if code.severity == "warn"} == {*DEFECTS, *apart}
 
 
 @pytest.mark.parametrize(("rate", "ticks"), [(24, 2400), (25, 2500), (29, 2997), (30, 3000)])
@@ -135,6 +138,37 @@ def test_riff_is_unwrapped_whatever_size_it_declares(wrong_by):
 def test_overlapping_notes_close_first_in_first_out():
     data = smf(track(on(0, 60, 10), on(240, 60, 20), off(480, 60), off(720, 60), note(720, 0, 60)))
     assert notes_of(data, "tick", "end", "value") == [(0, 480, 10), (240, 720, 20), (720, 720, 80)]
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [(0, 0), (480, 960), (9600, 10_080)],
+        [(0, 480), (480, 480), (960, 960), (1440, 1920), (2400, 2880)],
+        [(0, 0), (0, 0), (480, 960)],
+    ],
+)
+def test_a_note_of_no_length_from_pretty_midi_does_not_lengthen_those_after_it(spans):
+    midi, content = pretty_midi.PrettyMIDI(resolution=480), io.BytesIO()
+    midi.instruments = [pretty_midi.Instrument(0)]
+    midi.instruments[0].notes = [pretty_midi.Note(80, 60, a / 960, b / 960) for a, b in spans]
+    midi.write(content)
+    assert notes_of(content.getvalue(), "tick", "end") == spans
+    with pytest.warns(MidiWarning, match="^reversed_notes"):
+        assert encode(content.getvalue()) == encode(midi)
+
+
+def test_a_note_off_sent_to_be_safe_shortens_no_note():
+    retriggered = smf(track(off(0, 60), on(0, 60), off(480, 60), on(480, 60), note(900, 60, 62)))
+    assert notes_of(retriggered, "tick", "end") == [(0, 480), (480, 960), (900, 960)]
+    lost_later = smf(track(off(0, 60), note(0, 99, 60), on(480, 60), note(900, 60, 60)))
+    assert notes_of(lost_later, "tick", "end") == [(0, 99), (480, 960), (900, 960)]
+
+
+def test_bytes_after_a_whole_track_cost_it_no_note():
+    named = track((0, b"\xff\1\x0cMTrk, a text"), note(0, 96, 60))
+    for whole in (named, chunk(b"\0" + END + ONE_NOTE + b"\0" + END)):
+        assert notes_of(smf(whole) + b"\n", "end", "key") == [(96, 60)]
 
 
 def test_a_note_off_prefers_its_own_track_but_reaches_others():

@@ -132,6 +132,15 @@ def test_split_folders_decide(tmp_path):
     )
 
 
+def test_longer_folder_names_decide_only_together(tmp_path):
+    giga = {"training-V1.1-80%/a.mid": "train", "test-V1.1-10%/b.mid": "test", "c.mid": None}
+    assert splits(write_files(tmp_path / "a", dict.fromkeys(giga, b""))) == giga
+    lone = write_files(tmp_path / "b", {"test_songs/a.mid": b""})
+    few = dict.fromkeys(["train_wreck/a.mid", "test_dept/b.mid", "u2/c.mid", "u2/d.mid"], b"")
+    for source in (lone, write_files(tmp_path / "c", few)):
+        assert set(splits(source).values()) == {None}
+
+
 def test_a_band_called_train_is_not_a_split(tmp_path):
     write_files(tmp_path, dict.fromkeys(["Train/a.mid", "Toto/b.mid", "U2/c.mid"], b""))
     assert set(splits(tmp_path).values()) == {None}
@@ -154,6 +163,7 @@ LISTINGS = {
     "columns.json": json.dumps({k: {str(n): r[k] for n, r in enumerate(ROWS)} for k in ROWS[0]}),
     "by_file.json": json.dumps({row["midi_filename"]: {"split": row["split"]} for row in ROWS}),
     "by_split.json": json.dumps({"train": ["2004/a.midi"], "valid": ["2004/b.midi"]}),
+    "absolute.csv": "split,path\ntrain,/data/m/2004/a.midi\nval,/data/m/2004/b.midi\n",
     "lines.jsonl": "\n".join(map(json.dumps, ROWS)),
 }
 
@@ -199,6 +209,17 @@ def test_other_kinds_of_source_are_not_taken_for_midi(tmp_path):
     pack(tmp_path / "images.tar", {"a.png": b""})
     assert [KIND.detect(path, {}) for path in (tmp_path, *tmp_path.iterdir())] == [None] * 4
     assert KIND.detect(pack(tmp_path / "x.tar.gz", FILES), {}).summary == "3 MIDI files"
+
+
+def test_paths_that_start_above_the_source_are_not_guessed_between_folders(tmp_path):
+    write_files(tmp_path, {"a.mid": b"", "b.mid": b""})
+    rows = b"file,split\nx/a.mid,train\ny/a.mid,test\n"
+    with pytest.raises(SourceError, match="names files like"):
+        scan(tmp_path, listing=("l.csv", rows))
+    found = splits(tmp_path, listing=("l.csv", rows + b"y/b.mid,valid\n"))
+    assert found == {"a.mid": "test", "b.mid": "valid"}
+    with pytest.raises(SourceError, match="names files like"):
+        scan(write_files(tmp_path / "z", PIECES), listing=("l.csv", b"f,split\n2006/a.midi,test"))
 
 
 def test_a_named_listing_must_name_the_files(tmp_path):

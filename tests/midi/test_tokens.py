@@ -39,10 +39,13 @@ def test_the_default_ids_are_those_of_the_manual():
     )
     assert ids_of(firsts) == [6, 390, 422, 428, 492, 621, 749, 877, 909]
     assert VOCAB_SIZE == 1017 == PLAIN.token_id("Duration_768") + 1
-    marks = [PAD, EOS, midi.PHRASE_START, midi.PHRASE_END, midi.BAR_START, midi.BAR_END]
-    assert marks == sorted(default_no_merge_ids())
     with_options = Tokenizer(sustain="tokens", bends=True, extra=["BOS"])
     assert with_options.vocabulary.names[:VOCAB_SIZE] == PLAIN.vocabulary.names
+
+
+def test_bpe_protects_exactly_the_six_structure_ids_by_default():
+    marks = [PAD, EOS, midi.PHRASE_START, midi.PHRASE_END, midi.BAR_START, midi.BAR_END]
+    assert sorted(default_no_merge_ids()) == marks == PLAIN.vocabulary.never_merged
 
 
 def test_a_worked_example():

@@ -58,6 +58,10 @@ _DEFECTS = {
         "Notes have no note-off.",
         "Ended {} note(s) without a note-off at the end of their track",
     ),
+    "reversed_notes": (
+        "Notes of no length have their note-off before their note-on.",
+        "Gave no length to {} note(s) whose note-off comes just before them",
+    ),
     "smpte_timing": (
         "Time is in SMPTE frames, so bars may not follow the music.",
         "Laid SMPTE time, which has no beats, on quarters at 120 a minute",
@@ -73,7 +77,7 @@ CODES = (
     Code("too_many_tokens", "reject", "It has over `limits.tokens` base tokens."),
     Code("bad_archive", "reject", "An archive is damaged, or lies inside another.", final=True),
     Code("archive_too_large", "reject", "It expands beyond `limits.archive_ratio`.", final=True),
-    Code("id_out_of_range", "reject", "A token is outside the vocabulary.", final=True),
+    Code("token_out_of_range", "reject", "A token is outside the vocabulary.", final=True),
     Code("pad_in_tokens", "reject", "The pad id is among the tokens.", final=True),
     Code("unbalanced_bars", "reject", "Bar starts and ends differ in number.", final=True),
     Code("unbalanced_phrases", "reject", "Phrase starts and ends differ in number.", final=True),

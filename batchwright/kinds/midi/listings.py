@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from batchwright.validation.spreadsheet import decode_text, read_csv
 
 _EXTENSIONS = (".csv", ".tsv", ".json", ".jsonl")
 _MAX_DEPTH, _HEAD_BYTES, _HEAD_LINES = 2, 2**16, 30
+_MAX_FOLDERS_ABOVE = 32
 _IN_JSON = re.compile(rb'(?i)"split"\s*:|"train(?:ing)?"\s*:\s*\[')
 _IN_HEADER = re.compile(rb'(?i)(?:^|[,;\t|])[ "]*split[ "]*(?:[,;\t|]|$)')
 
@@ -54,12 +55,13 @@ def apply_listings(
     """Gives samples their rows' splits and other columns. A `named` listing must match some."""
     if not (tables and samples):
         return
-    places, unused = _places(samples), []
+    ids = [_spelling(sample.id) for sample in samples]
+    places, unused = _places(ids), []
     given: dict[int, str] = {}
     for origin, content in tables.items():
         columns = _read_columns(content, origin)
         has_column, splits = "split" in columns, columns.pop("split", [])
-        matches = _matched_rows(columns, places, posixpath.dirname(origin)) if splits else []
+        matches = _matched_rows(columns, ids, places, posixpath.dirname(origin)) if splits else []
         names_files = any(place is not None for place in matches)
         if named and not names_files:
             raise SourceError(
@@ -150,9 +152,8 @@ def _spelling(value: Any) -> str:
     return posixpath.normpath(text)
 
 
-def _places(samples: Sequence[Sample]) -> dict[str, int]:
+def _places(ids: list[str]) -> dict[str, int]:
     """Each sample's place by its id, and by each shorter form that only it has."""
-    ids = [_spelling(sample.id) for sample in samples]
     places: dict[str, int] = {}
     for names in (ids, [posixpath.basename(name) for name in ids]):
         for forms in (names, [name.rpartition(".")[0] for name in names]):
@@ -164,7 +165,7 @@ def _places(samples: Sequence[Sample]) -> dict[str, int]:
 
 
 def _matched_rows(
-    columns: dict[str, list[Any]], places: Mapping[str, int], folder: str
+    columns: dict[str, list[Any]], ids: list[str], places: Mapping[str, int], folder: str
 ) -> list[int | None]:
     """The sample of each row, by the column that names most. That column is removed."""
 
@@ -173,6 +174,9 @@ def _matched_rows(
         return places.get(_spelling(cell)) if beside is None else beside
 
     found = {name: list(map(place_of, cells)) for name, cells in columns.items()}
+    if all(place is None for matches in found.values() for place in matches):
+        whole = {name: place for place, name in enumerate(ids)}
+        found = {name: _matched_below(cells, whole) for name, cells in columns.items()}
 
     def merit(name: str) -> tuple[bool, int]:
         # A row number can look like the stem of 17.mid, so numbers are the last resort.
@@ -183,3 +187,17 @@ def _matched_rows(
         return []
     del columns[best]
     return found[best]
+
+
+def _matched_below(cells: list[Any], places: Mapping[str, int]) -> list[int | None]:
+    """For paths that start above the source: from the one folder under which most name a file."""
+    under: dict[str, dict[int, int]] = defaultdict(dict)
+    for row, cell in enumerate(cells):
+        parts = _spelling(cell).split("/")
+        for depth in range(1, min(len(parts), _MAX_FOLDERS_ABOVE)):
+            if (place := places.get("/".join(parts[depth:]))) is not None:
+                under["/".join(parts[:depth])][row] = place
+                break
+    ranked: list[dict[int, int]] = [*under.values(), {}, {}]
+    best, second, *_ = sorted(ranked, key=len, reverse=True)
+    return [best.get(row) if len(best) > len(second) else None for row in range(len(cells))]

@@ -49,7 +49,7 @@ HAS_NOTES = Constraint(
 def piece_constraints(vocabulary: Vocabulary, max_tokens: int) -> list[Constraint]:
     too_many = "It has {tokens} base tokens, over {max}. Split it, or raise limits.tokens."
     on_our_output: list[tuple[str, str, str, dict[str, Any]]] = [
-        ("id_out_of_range", "max_id", "the id {max_id}", {"max": vocabulary.layout.extra - 1}),
+        ("token_out_of_range", "max_id", "the id {max_id}", {"max": vocabulary.layout.extra - 1}),
         ("pad_in_tokens", "pad_tokens", "{pad_tokens} pad ids", {"max": 0}),
         ("unbalanced_bars", "bars", "{bars} bars with {bar_ends} ends", {"equals": "bar_ends"}),
         (
@@ -73,8 +73,8 @@ def piece_constraints(vocabulary: Vocabulary, max_tokens: int) -> list[Constrain
 def batch_constraints(vocab_size: int, max_length: int) -> list[Constraint]:
     return [
         Constraint("too_many_tokens", "longest", "A window has {longest} tokens.", max=max_length),
-        Constraint("id_out_of_range", "max_id", "It holds the id {max_id}.", max=vocab_size - 1),
-        Constraint("id_out_of_range", "min_id", "It holds the id {min_id}.", min=0),
+        Constraint("token_out_of_range", "max_id", "It has the id {max_id}.", max=vocab_size - 1),
+        Constraint("token_out_of_range", "min_id", "It has the id {min_id}.", min=0),
         Constraint("pad_in_tokens", "pad_tokens", "It attends to {pad_tokens} pad ids.", max=0),
         Constraint("no_notes", "fewest_trained", "A window has no trained token.", min=1),
         Constraint("unbalanced_bars", "open_bars", "{open_bars} bar marks lack a partner.", max=0),

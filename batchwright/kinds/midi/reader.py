@@ -4,19 +4,19 @@ import os
 import re
 import stat
 import struct
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from batchwright.errors import Rejected, decoding
+from batchwright.kinds.midi.closing import close_notes, close_reversed_notes
 from batchwright.kinds.midi.codes import defect
 from batchwright.kinds.midi.kernels import reading
 from batchwright.kinds.midi.score import (
     EVENT,
     PROGRAM,
-    STRAY_OFF,
     TEMPO,
     Limits,
     Score,
@@ -26,6 +26,7 @@ from batchwright.kinds.midi.score import (
 
 MAX_CHUNKS = 2**16 - 1  # The most tracks that a header can declare.
 _HEADER_SEARCH_BYTES = 4096
+_END_OF_TRACK = b"\xff\x2f\0"
 _CHUNK_NAME = re.compile(rb"[ -~]{4}")
 _TRACK_OR_HEADER = re.compile(rb"MT(?:rk....|hd\x00\x00\x00\x06)", re.DOTALL)
 _FRAMES_A_SECOND = {24: (24, 1), 25: (25, 1), 29: (30_000, 1001), 30: (30, 1)}
@@ -67,7 +68,9 @@ def read_score(data: bytes, limits: Limits) -> Score:
     if header.file_type == 0 and tracks > 1:
         defects["type_0_with_tracks"] = tracks
     if tally[reading.UNCLOSED]:
-        defects["unclosed_notes"] = _close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
+        if tally[reading.STRAYS]:
+            defects["reversed_notes"] = close_reversed_notes(events)
+        defects["unclosed_notes"] = close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
     for channel in np.flatnonzero(owners == reading.SHARED).tolist():
         _share_programs(events, channel)
 
@@ -91,7 +94,7 @@ def _without_wrapping(data: bytes, defects: Counter[str]) -> bytes:
             if data[at : at + 4] in (b"data", b""):
                 # Writers get this size wrong, and a size that is too small would lose notes.
                 ends_well = data.find(b"MTrk", at + 8 + size) < 0
-                ends_well &= data.endswith(b"\xff\x2f\0", 0, at + 8 + size)
+                ends_well &= data.endswith(_END_OF_TRACK, 0, at + 8 + size)
                 data = data[at + 8 : at + 8 + size if ends_well else None] or data
                 break
             at += 8 + size + size % 2
@@ -157,6 +160,7 @@ def _read_chunks(
         else:
             start, declared = at + 8, at + 8 + size
             sure = declared == len(data) or _is_chunk(data, declared)
+            sure |= declared < len(data) and data.endswith(_END_OF_TRACK, start, declared)
             stop = declared if sure else _next_track(data, start)
             at = reading.read_track(
                 data, start, stop, sure, header.file_type, tracks, limits.events, *arrays
@@ -173,24 +177,6 @@ def _read_chunks(
     if not tracks:
         raise _unreadable(f"No MTrk chunk follows its header of {header.end - 8} bytes")
     return tracks
-
-
-def _close_notes(events: np.ndarray, across_tracks: bool) -> int:
-    """Ends open notes at another track's note-off, else with their track. Counts the latter."""
-    ends = events["end"]
-    if across_tracks:
-        rows = np.flatnonzero((ends < 0) | (events["kind"] == STRAY_OFF))
-        rows = rows[events["tick"][rows].argsort(kind="stable")]
-        keys = events["channel"][rows] << 7 | events["key"][rows]
-        waiting: dict[int, deque[int]] = defaultdict(deque)
-        for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
-            if ends[row] < 0:
-                waiting[key].append(row)
-            elif waiting[key]:
-                ends[waiting[key].popleft()] = events["tick"][row]
-    unclosed = ends < 0
-    ends[unclosed] = ~ends[unclosed]
-    return int(unclosed.sum())
 
 
 def _share_programs(events: np.ndarray, channel: int) -> None:

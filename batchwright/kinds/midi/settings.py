@@ -107,7 +107,10 @@ class MidiSettings(common.Settings):
         for name in self.conditioning.tokens:
             if name not in self.tokens.extra:
                 raise ValueError(f"conditioning.tokens has {name!r}, so add it to tokens.extra")
-        prefix = len(self.conditioning.tokens) + len(self.conditioning.columns)
+        columns = self.conditioning.columns
+        if repeated := [name for name in columns if columns.count(name) > 1]:
+            raise ValueError(f"conditioning.columns has {repeated[0]!r} twice, so remove one")
+        prefix = len(self.conditioning.tokens) + len(columns)
         if (room := room_for(self.max_length, self.augment.reserved_share) - prefix) < LEAST_ROOM:
             raise ValueError(
                 f"max_length leaves {room} tokens beside conditioning and augment.headroom, and "

@@ -1,9 +1,11 @@
 """Lists the MIDI files of a folder or an archive, with the splits that the source gives them."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -121,9 +123,17 @@ def list_samples(
 
 
 def _split_by_folder(samples: list[Sample], warn: Callable[[str], None]) -> None:
-    """A capitalised name counts only if most files lie in such folders: Train is also a band."""
-    names = {folder: _split_word(folder) for folder in {s.columns["folder"] for s in samples}}
-    words = [names[sample.columns["folder"]] for sample in samples]
+    """A capitalised name counts only if most files lie in such folders: Train is also a band.
+
+    Longer names, such as `test-V1.1-10%`, must also name `train` and another split between them.
+    """
+    folders = [sample.columns["folder"] for sample in samples]
+    words = list(map(cache(_split_word), folders))
+    if not any(words):
+        longer = list(map(cache(_leading_split_word), folders))
+        named = set(map(split_named, filter(None, longer)))
+        if named > {"train"} and 2 * sum(map(bool, longer)) > len(longer):
+            words = longer
     mostly = 2 * sum(map(bool, words)) > len(words)
     for sample, word in zip(samples, words, strict=True):
         if word and (mostly or word.islower()):
@@ -136,3 +146,7 @@ def _split_word(folder: str) -> str:
     """The outermost folder or archive that is named for a split."""
     stems = (n.partition(".")[0] if archives.is_archive(n) else n for n in folder.split("/"))
     return next(filter(split_named, stems), "")
+
+
+def _leading_split_word(folder: str) -> str:
+    return next(filter(split_named, re.findall(r"(?:^|/)([A-Za-z]+)[-_]", folder)), "")
