@@ -49,7 +49,8 @@ def pack_batch(
 ) -> dict[str, Any]:
     """Joins each row's items and pads it to `length`, under the names that transformers reads.
 
-    `position_ids` restart with each item, and with the padding, which is one more sequence.
+    `position_ids` restart with each item, and in the padding, which is cut into sequences no
+    longer than the row's items so that a model with learnt positions has one for every token.
     `cu_seq_lens_*` are the same boundaries in the flattened batch. Each item's first label is
     ignored, since it would be predicted from the item before.
 
@@ -73,7 +74,8 @@ def pack_batch(
             if stop > start:
                 bounds.append(stop)
         if bounds[-1] < number * length:
-            bounds.append(number * length)
+            longest = max((len(item["input_ids"]) for item in row), default=0) or length
+            bounds += [*range(bounds[-1] + longest, number * length, longest), number * length]
     sizes = np.diff(bounds)
     positions = np.arange(len(input_ids)) - np.repeat(bounds[:-1], sizes)
     boundaries = torch.tensor(bounds, dtype=torch.int32)

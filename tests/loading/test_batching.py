@@ -62,6 +62,14 @@ def test_packing_marks_boundaries_and_lets_no_label_cross_one():
     }
 
 
+def test_padding_takes_no_position_that_the_items_do_not():
+    """GPT-2 has an embedding for each position, and fails on a larger one."""
+    batch = pack_batch([[item(1, 2, 3), item(4)], [item(5, 6)]], length=9, pad_id=0)
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 0, 0, 1, 2, 0, 1], [0, 1] * 4 + [0]]
+    assert batch["cu_seq_lens_q"].tolist() == [0, 3, 4, 7, 9, 11, 13, 15, 17, 18]
+    assert batch["max_length_q"] == 3
+
+
 def test_items_that_a_transform_spoilt_are_refused():
     with pytest.raises(UsageError, match="must not lengthen packed items"):
         pack_batch([[item(1, 2), item(3, 4)], [item(5)]], length=3, pad_id=0)
