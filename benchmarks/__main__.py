@@ -5,7 +5,7 @@ from importlib import import_module
 
 from benchmarks import Result
 
-AREAS = ("bpe", "midi", "conversations", "change", "loading", "scale")
+AREAS = ("bpe", "midi", "conversations", "change", "loading", "scale", "records")
 
 
 def row(result: Result) -> str:

@@ -31,10 +31,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import Result
+from benchmarks import REAL_DATA, REPOSITORY, Result
 
-REPOSITORY = Path(__file__).resolve().parents[1]
-REAL_DATA = Path(os.environ.get("BATCHWRIGHT_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 VECTORS = REAL_DATA / "midi" / "bpe"
 PEER = "tokenizers"
 ROUNDS = 3

@@ -30,9 +30,9 @@ from batchwright.kinds.change import sampler_weights
 from batchwright.kinds.change.crops import Grid
 from batchwright.kinds.change.indexing import crop_counts
 from batchwright.kinds.change.reading.source import Source, SourceScenes
+from batchwright.testing import build
 from batchwright.workspace import Workspace
 from benchmarks import Result
-from tests.support.building import build
 
 SCENES, SIDE, CROP, STRIDE = 12, 2048, 256, 64
 FOLDERS = ("A", "B", "label")

@@ -1,29 +1,21 @@
-"""Conversation batches from the real photographs, and the cost of validating text at scale.
+"""Conversation batches from the real photographs.
 
-Loading: one record for each of the 17 photographs, with the default budgets. Both sides go through
+There is one record for each of the 17 photographs, with the default budgets. Both sides go through
 a DataLoader with two workers and batches of four, in the same order, and the consumer copies every
 batch's pixels into a buffer of its own, as pinning or a transfer would. A figure is the wall time a
 sample over a whole epoch, the start of the workers included. The baseline does on every access what
 Ovis does: tokenise, open with Pillow, resize once, then normalise and patch with numpy. Each of our
 loaders must first give the baseline's first batch, bit for bit.
-
-Scale: the manifest and validate stages on a JSON array of text records, each run in a new process
-with the default workers. Memory is the peak of the summed resident sizes of all its processes.
 """
 
 import json
-import random
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from PIL import Image
 from tokenizers import Tokenizer
@@ -32,9 +24,8 @@ from torch.utils.data import DataLoader, Dataset
 
 import batchwright as bw
 from batchwright.kinds.conversations.media.geometry import ovis_size
-from benchmarks import Result
-from tests.support import REAL_DATA, REPOSITORY
-from tests.support.building import build, configure
+from batchwright.testing import build
+from benchmarks import REAL_DATA, Result
 
 REAL = REAL_DATA / "conversations" / "real"
 TOKENIZER = REAL_DATA / "conversations" / "golden" / "tokenizer.json"
@@ -124,44 +115,6 @@ def loading(folder: Path) -> Iterator[Result]:
         yield Result(f"Conversation batches, {label}", peer, ours, theirs, "ms a sample", target)
 
 
-def write_text_records(path: Path, count: int) -> None:
-    rng = random.Random(0)
-    records = json.loads((REAL / "nlvr.json").read_text())
-    questions = [r["conversations"][0]["value"].removeprefix("<image>\n") for r in records]
-    with path.open("w") as file:
-        for number in range(count):
-            texts = (" ".join(rng.sample(questions, 2)), f"Case {number}: {rng.choice(questions)}")
-            turns = [{"from": a, "value": b} for a, b in zip(("human", "gpt"), texts, strict=True)]
-            file.write("[,"[number > 0] + json.dumps({"id": number, "conversations": turns}))
-        file.write("]")
-
-
-def validation_cost(folder: Path, count: int) -> tuple[float, float]:
-    """Seconds, and megabytes at the peak."""
-    write_text_records(source := folder / "text.json", count)
-    settings = {"kind": "conversations", "source": source, "tokenizer": TOKENIZER}
-    root = configure(folder / str(count), "text", **settings)
-    script = "import sys, tests.support.building as b; b.build(sys.argv[1], 'text', 'gate')"
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-c", script, root], cwd=REPOSITORY)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-        time.sleep(0.1)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, script)
-    return time.perf_counter() - started, peak / 1e6
-
-
-def scale(folder: Path) -> Iterator[Result]:
-    (small, _), (large, megabytes) = (validation_cost(folder, n) for n in (100_000, 1_000_000))
-    name = "Validating a million text records"
-    yield Result(f"{name}, time", "12 times that of 100,000", large, 12 * small, "s", 1)
-    yield Result(f"{name}, memory", "The bound of 2 GB", megabytes, 2000, "MB", 1)
-
-
 def run() -> list[Result]:
-    parts: list[Callable[[Path], Iterator[Result]]] = [loading, scale]
     with tempfile.TemporaryDirectory() as scratch:
-        return [result for part in parts for result in part(Path(scratch))]
+        return list(loading(Path(scratch)))

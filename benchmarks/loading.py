@@ -14,7 +14,6 @@
 """
 
 import json
-import os
 import random
 import re
 import subprocess
@@ -28,10 +27,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import Result
+from benchmarks import REAL_DATA, REPOSITORY, Result
 
-REPOSITORY = Path(__file__).resolve().parents[1]
-REAL_DATA = Path(os.environ.get("BATCHWRIGHT_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 DRAWS = 2**24
 SAMPLES = 1_000_000
 BATCH_SIZE = 32

@@ -16,30 +16,16 @@ Each job runs once, in a fresh process that may use all cores, and is timed by t
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from benchmarks import Result
+from benchmarks import REAL_DATA, Result, sources
+from benchmarks.processes import Run, new_workspace, timed
 
-REPOSITORY = Path(__file__).resolve().parents[1]
-REAL_DATA = Path(os.environ.get("BATCHWRIGHT_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 CORPUS = REAL_DATA / "midi" / "corpus"
-N_MERGES, ALL_TOKENS, COPIES = 2000, 2**30, 10
-
-
-class Run(NamedTuple):
-    seconds: float
-    megabytes: float
-    output: str
-
-    @property
-    def report(self) -> dict[str, float]:
-        return json.loads(self.output.splitlines()[-1])
+N_MERGES, ALL_TOKENS, COPIES = 2000, 2**30, sources.PARTS
 
 
 def ours(folder: Path) -> dict[str, float]:
@@ -75,47 +61,16 @@ def miditok(folder: Path) -> dict[str, float]:
     return {"seconds": seconds, "counting": counting, "tokens_a_note": tokens / notes}
 
 
-def write_copies(folder: Path) -> dict[str, float]:
-    import numpy as np
-    import symusic
-
-    for number, path in enumerate(sorted(CORPUS.rglob("*.mid"))):
-        score = symusic.Score(path)
-        parts = [(part, part.notes.numpy()) for part in score.tracks if not part.is_drum]
-        for copy in range(COPIES):
-            octave = np.random.default_rng(copy).permutation(12)
-            for part, notes in parts:
-                pitch = notes["pitch"].astype(int)
-                moved = np.minimum(pitch // 12 * 12 + octave[pitch % 12], 127).astype(np.int8)
-                part.notes = symusic.Note.from_numpy(**{**notes, "pitch": moved})
-            (folder / str(copy)).mkdir(parents=True, exist_ok=True)
-            score.dump_midi(folder / str(copy) / f"{number}.mid")
-    return {}
-
-
-def timed(command: list[Any], cwd: Path = REPOSITORY, **variables: str) -> Run:
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = {**os.environ, "PATH": path, "DVC_NO_ANALYTICS": "1", **variables}
-    with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, env=env, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        log.seek(0)
-        if status:
-            raise RuntimeError(f"{command} failed:\n{log.read()}")
-        return Run(seconds, usage.ru_maxrss / 1000, log.read())
-
-
 def job(name: str, folder: Path, **variables: str) -> Run:
     return timed([sys.executable, "-m", "benchmarks.midi", name, folder], **variables)
 
 
 def cold_repro(source: Path, workspace: Path) -> Run:
-    timed(["batchwright", "init", workspace])
-    budget = f"bpe.max_tokens={ALL_TOKENS}"
-    timed(["batchwright", "add", "songs", source, "--kind", "midi", "--set", budget], workspace)
-    return timed(["dvc", "repro"], workspace)
+    return timed(["dvc", "repro"], new_workspace(workspace, source, f"bpe.max_tokens={ALL_TOKENS}"))
+
+
+def report(run: Run) -> dict[str, float]:
+    return json.loads(run.output.splitlines()[-1])
 
 
 def against_miditok(scratch: Path) -> list[Result]:
@@ -123,25 +78,31 @@ def against_miditok(scratch: Path) -> list[Result]:
     compiling = job("ours", CORPUS, NUMBA_CACHE_DIR=str(scratch / "cache"))
     we, they = job("ours", CORPUS), job("miditok", CORPUS)
     repro = cold_repro(CORPUS, scratch / "corpus")
-    whole = they.seconds - they.report["counting"]
+    whole = they.seconds - report(they)["counting"]
     once = f"compiling takes {compiling.seconds - we.seconds:.0f} s once"
-    seconds, tokens = ([r.report[key] for r in (we, they)] for key in ("seconds", "tokens_a_note"))
+    seconds, tokens = ([report(r)[key] for r in (we, they)] for key in ("seconds", "tokens_a_note"))
     return [
         Result("MIDI folder to ids", "MidiTok", *seconds, "s", 50, once),
         Result("MIDI folder to ids, with imports", "MidiTok", we.seconds, whole, "s", 20),
         Result("MIDI cold dvc repro", "MidiTok", repro.seconds, whole, "s", 2),
         Result("MIDI tokens a note", "MidiTok", *tokens, "tokens"),
-        Result("MIDI folder to ids, memory", "MidiTok", we.megabytes, they.megabytes, "MB"),
+        Result(
+            "MIDI folder to ids, memory",
+            "MidiTok",
+            we.largest_megabytes,
+            they.largest_megabytes,
+            "MB",
+        ),
     ]
 
 
 def at_scale(scratch: Path) -> list[Result]:
     copies = scratch / "copies"
-    job("write_copies", copies)
-    sources = (copies / "0", copies)
+    sources.write_midi(copies, 1)
+    sizes = (copies / "0", copies)
     runs = {
-        "library": [job("ours", source) for source in sources],
-        "dvc repro": [cold_repro(source, scratch / f"of-{source.name}") for source in sources],
+        "library": [job("ours", source) for source in sizes],
+        "dvc repro": [cold_repro(source, scratch / f"of-{source.name}") for source in sizes],
     }
     return [
         Result(
@@ -151,7 +112,7 @@ def at_scale(scratch: Path) -> list[Result]:
             COPIES * one.seconds,
             "s",
             COPIES / 12,
-            f"peak {ten.megabytes:,.0f} MB, and {one.megabytes:,.0f} MB for one",
+            f"peak {ten.largest_megabytes:,.0f} MB, and {one.largest_megabytes:,.0f} MB for one",
         )
         for name, (one, ten) in runs.items()
     ]

@@ -21,6 +21,8 @@ class Run(NamedTuple):
     seconds: float
     megabytes: float
     """The peak of all its processes together, without mapped files, which the system can evict."""
+    largest_megabytes: float
+    """The peak resident size of its largest process."""
     output: str
 
 
@@ -39,13 +41,13 @@ def timed(command: list[Any], cwd: Path = REPOSITORY, **variables: str) -> Run:
         started = time.perf_counter()
         process = psutil.Popen(command, cwd=cwd, env=environment, stdout=log, stderr=log)
         threading.Thread(target=watch, daemon=True).start()
-        status = os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])
+        _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         ended.set()
         log.seek(0)
         if status:
             raise subprocess.SubprocessError(f"{command} failed:\n{log.read()}")
-        return Run(seconds, max(peaks) / 1e6, log.read())
+        return Run(seconds, max(peaks) / 1e6, usage.ru_maxrss / 1e3, log.read())
 
 
 def new_workspace(root: Path, source: Path, *settings: str) -> Path:

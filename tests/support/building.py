@@ -1,1 +1,0 @@
-from batchwright.testing import build, configure  # noqa: F401
