@@ -78,6 +78,7 @@ CONTAINERS = {
     "jsonl": write_lines,
     "csv": write_csv,
     "csv from pandas": lambda path, rows: pd.DataFrame(rows).to_csv(path, sep=";"),
+    "csv from datasets": lambda path, rows: pa.Table.from_pylist(rows).to_pandas().to_csv(path),
     "parquet": lambda path, rows: pq.write_table(pa.Table.from_pylist(rows), path),
     "arrow file": write_arrow(pa.ipc.new_file),
     "arrow stream": write_arrow(pa.ipc.new_stream),
@@ -140,13 +141,14 @@ def test_system_history_and_untrained_answers_in_every_spelling(dataset_of):
         {"system": "Be brief.", "conversation": pairs},
         {"query": "Two?", "response": "2", **earlier},
         {"instruction": "Two?", "input": "", "output": "2", **earlier},
+        {"instruction": "", "output": "", "query": "Two?", "response": "2", **earlier},
         marked(loss=True),
     )
     ignored = dataset_of(
         {"conversations": turns("system", "human", "ignored_gpt", "human", "gpt")},
         *(
             marked(**{key: no})
-            for key, no in [("loss", False), ("weight", 0), ("loss_weight", 0.0)]
+            for key, no in [("loss", False), ("weight", 0), ("loss_weight", 0.0), ("train", False)]
         ),
     )
     for dataset in (trained, ignored):
@@ -167,9 +169,14 @@ def test_turns_stored_as_an_object_of_lists(dataset_of):
     assert_same(*dataset_of({"conversations": columns}, record()))
 
 
-def test_reasoning_becomes_a_think_block(dataset_of):
+def test_a_plain_list_of_objects_is_the_users_own(dataset_of):
+    assert_same(*dataset_of(record(objects=["cat", "dog"]), record()))
+
+
+@pytest.mark.parametrize("key", ["reasoning_content", "reasoning", "thinking"])
+def test_reasoning_becomes_a_think_block(dataset_of, key):
     thoughtful = messages("Hello.", "Hi.")
-    thoughtful["messages"][1]["reasoning_content"] = "Greet."
+    thoughtful["messages"][1][key] = "Greet."
     dataset = dataset_of(thoughtful, record("Hello.", "<think>\nGreet.\n</think>\n\nHi."))
     assert_same(dataset[0], dataset[1])
 
@@ -206,6 +213,14 @@ def with_turn(**turn):
         (record("<image>", image=[None]), "bad_record", "None"),
         (record("<video>", videos=[[]]), "bad_record", "empty"),
         (record("<image>", image="a.png", images=["b.png"]), "bad_record", "two places"),
+        ({"instruction": "Go.", "query": "Why?", "output": "No."}, "bad_record", "`query` differ"),
+        ({"query": "Why?", "response": "So.", "output": "No."}, "bad_record", "`response` differ"),
+        (record("<bbox>", objects=[[1, 2, 3, 4]]), "bad_record", "objects"),
+        (
+            with_turn(role="user", content=[{"video": "a.mp4", "video_start": 0, "video_end": 2}]),
+            "unsupported_content",
+            "video_end",
+        ),
         ([1], "bad_record", "not an object"),
     ],
 )

@@ -10,9 +10,9 @@ from batchwright.kinds.conversations import ConversationDataset
 from batchwright.kinds.conversations.media.geometry import choose_frames, ovis_size
 from batchwright.kinds.conversations.profiles import make_encoder
 from batchwright.kinds.conversations.settings import ConversationSettings
+from batchwright.testing import build
 from tests.conversations.helpers import read, sha256
 from tests.support import real_data
-from tests.support.building import build
 
 IMPORTED = {"role_user", "image_empty_list"}
 

@@ -4,6 +4,7 @@ import json
 import tracemalloc
 import unicodedata
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -85,6 +86,57 @@ def test_numbers_in_a_csv_are_numbers_only_in_the_users_own_columns(tmp_path):
     assert sample.spec == {"turns": [["human", "2+2"], ["gpt", "4"]]}
 
 
+def listed(source):
+    settings = ConversationSettings(kind="conversations", source=source.name)
+    listing = Listing(source, source.parent, settings)
+    return list(listing.samples()), listing.warnings
+
+
+def test_python_text_in_a_cell_is_read_as_pandas_meant_it(tmp_path):
+    history = [("It's \"a\" 'b' array(", "] [ , dtype=x\\"), ("Two?\n", "2")]
+    rows = [{"query": "Q", "response": "A", "history": history}]
+    expected = [*(text for pair in history for text in pair), "Q", "A"]
+    for frame in (pd.DataFrame(rows), pa.Table.from_pylist(rows).to_pandas()):
+        frame.to_csv(tmp_path / "a.csv")
+        (sample,), _ = listed(tmp_path / "a.csv")
+        assert [text for _, text in sample.spec["turns"]] == expected
+
+
+@pytest.mark.parametrize(("last", "read"), [("g,h", 0), ('"g",h\ni,j', 1)])
+def test_an_open_quote_in_a_csv_loses_no_line_unseen(tmp_path, last, read):
+    (tmp_path / "a.csv").write_text(f'instruction,output\na,b\n"c,d\ne,f\n{last}\n')
+    samples, _ = listed(tmp_path / "a.csv")
+    assert [bool(sample.spec) for sample in samples] == [True, False, False, False, *[True] * read]
+    assert "line 5: A quote in the record at line 3" in samples[3].findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ({"instruction": "Sum up.", "context": "Text.", "response": "So."}, "`context`, which"),
+        (record(system_prompt="Be brief."), "map it to system"),
+        (record(image_path="a.png"), "map it to image"),
+        (record(history=[["One?", "1"]]), "`history` beside"),
+        (record(label=False), "KTO"),
+        (record(split="eval"), "the split 'eval'"),
+    ],
+)
+def test_a_key_that_seems_meant_for_the_model_is_not_passed_over_in_silence(tmp_path, row, said):
+    harmless = record(context="quiz", label=0, split="val")
+    _, (warning,) = listed(write_lines(tmp_path / "a.jsonl", [row, harmless, row]))
+    assert warning.startswith("2 record(s) have") and said in warning
+
+
+def test_parts_that_are_compressed_or_name_no_split_are_reported(tmp_path):
+    for name in ("train.jsonl", "eval.jsonl"):
+        write_lines(tmp_path / name, [record()])
+    write_lines(tmp_path / "more.jsonl", [record(split="test")])
+    (tmp_path / "train-2.jsonl.gz").write_bytes(b"\x1f\x8b")
+    _, (packed, unplaced) = listed(tmp_path)
+    assert packed.startswith("1 compressed file(s), such as train-2.jsonl.gz")
+    assert unplaced.startswith("1 file(s), such as eval.jsonl, name no split")
+
+
 def test_a_csv_row_with_an_unquoted_comma_is_rejected(tmp_path):
     (tmp_path / "a.csv").write_text("instruction,output\nWell, then?,Yes.\nSo?,No.\n")
     assert rows_of(tmp_path / "a.csv") == ["bad_record", {"instruction": "So?", "output": "No."}]
@@ -123,7 +175,7 @@ def test_an_array_reads_the_same_wherever_its_chunks_end(tmp_path_factory, value
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_text, "_CHUNK", chunk)
         assert rows_of(path) == values
-        fitting = [v if len(json.dumps(v)) <= 60 else "limit_exceeded" for v in values]
+        fitting = [v if len(json.dumps(v)) <= 60 else "too_large" for v in values]
         assert rows_of(path, record_bytes=60) == fitting
 
 
@@ -145,7 +197,7 @@ def test_deep_nesting_rejects_one_record(tmp_path, depth):
     texts = ['{"a": ' + "[" * n + "]" * n + "}" for n in (63, depth, 1)]
     for text in ("\n".join(texts), f"[{','.join(texts)}]"):
         (tmp_path / "a.json").write_text(text)
-        assert rows_of(tmp_path / "a.json")[1:] == ["limit_exceeded", {"a": []}]
+        assert rows_of(tmp_path / "a.json")[1:] == ["too_large", {"a": []}]
         assert isinstance(rows_of(tmp_path / "a.json")[0], dict)
 
 
@@ -154,7 +206,7 @@ def test_tables_have_a_limit_on_record_size_too(tmp_path):
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
     (tmp_path / "a.csv").write_text(f"instruction\n{'x' * 500}\ny\n")
     for name in ("a.parquet", "a.csv"):
-        assert rows_of(tmp_path / name, record_bytes=100) == ["limit_exceeded", rows[1]]
+        assert rows_of(tmp_path / name, record_bytes=100) == ["too_large", rows[1]]
 
 
 def test_repeated_ids_stay_apart(dataset_of):

@@ -13,9 +13,9 @@ from batchwright.kinds.conversations import KIND, ConversationDataset
 from batchwright.kinds.conversations.manifests.writing import DIALECTS
 from batchwright.kinds.conversations.settings import ConversationLimits, Fixes
 from batchwright.params import checked_settings, parse_yaml
+from batchwright.testing import build, configure
 from tests.conversations.helpers import noise, read, record, write_lines
 from tests.support import REPOSITORY
-from tests.support.building import build, configure
 
 PAGE = (REPOSITORY / "docs" / "conversations.md").read_text(encoding="utf-8")
 

@@ -145,7 +145,7 @@ def test_a_video_under_five_pixels_is_refused(tmp_path, chosen):
 
 def test_too_many_pixels_are_refused_before_decoding(tmp_path, dataset_of):
     (tmp_path / "a.ppm").write_bytes(b"P6 60000 60000 255\n")
-    with pytest.raises(bw.Rejected, match=r"limit_exceeded.*3,600,000,000 pixels"):
+    with pytest.raises(bw.Rejected, match=r"too_large.*3,600,000,000 pixels"):
         dataset_of(record("<image>", image="a.ppm"))[0]
 
 
@@ -165,7 +165,7 @@ def test_each_limit_holds_exactly(tmp_path, dataset_of, media, limit, enough):
     size = write_video(tmp_path / "a.mp4", 9).stat().st_size
     row = record("<image>" if "image" in media else "<video>", **media)
     assert dataset_of(row, limits={limit: enough or size})[0]["pixel_values"] is not None
-    with pytest.raises(bw.Rejected, match=f"limit_exceeded.*limits.{limit}"):
+    with pytest.raises(bw.Rejected, match=f"too_large.*limits.{limit}"):
         dataset_of(row, limits={limit: (enough or size) - 1})[0]
 
 

@@ -19,6 +19,7 @@ from batchwright.findings import evaluate
 from batchwright.kinds.conversations import KIND, ConversationDataset
 from batchwright.kinds.conversations.manifests.writing import DIALECTS
 from batchwright.kinds.conversations.relating import links, sketch_of
+from batchwright.testing import build
 from batchwright.validation.judge import judge
 from batchwright.validation.ledger import Ledger
 from batchwright.workspace import Workspace
@@ -33,7 +34,6 @@ from tests.conversations.helpers import (
     write_lines,
 )
 from tests.conversations.videos import write_video
-from tests.support.building import build
 
 PROFILE = SMALL | {"multimodal_max_length": 400, "multiple_image_min_pixels": 16384}
 EMBEDDED = f"data:image/png;base64,{base64.b64encode(png(noise(9))).decode()}"

@@ -8,8 +8,8 @@ import torch
 import batchwright as bw
 from batchwright.errors import UsageError
 from batchwright.kinds.conversations import ConversationDataset
+from batchwright.testing import build
 from tests.conversations.helpers import assert_same, findings_of, noise, record, write_lines
-from tests.support.building import build
 
 pytest.importorskip("transformers")
 from tests.conversations import processors

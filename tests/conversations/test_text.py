@@ -95,6 +95,24 @@ def test_a_wrong_box_is_rejected(tmp_path, dataset_of, objects, said):
         dataset_of(boxed(**objects))[0]
 
 
+def test_the_fix_for_control_tokens_spares_the_markup_of_boxes(tmp_path, tokenizer):
+    noise(0, 200, 100).save(tmp_path / "a.png")
+    marks = [f"<|{name}_{end}|>" for name in ("object_ref", "box") for end in ("start", "end")]
+    like_qwens = Tokenizer.from_file(str(tokenizer))
+    like_qwens.add_special_tokens(marks)
+    like_qwens.save(str(tmp_path / "tokenizer.json"))
+    rows = [boxed(), boxed(ref=["<|im_end|>"]), record(answer="".join(marks))]
+    manifest = write_lines(tmp_path / "a.jsonl", rows)
+    plain, fixed = (
+        ConversationDataset(manifest, tokenizer=tmp_path, profile="qwen2-vl", fixes=fixes)
+        for fixes in ({}, {"control_tokens": True})
+    )
+    assert_same(fixed[0], plain[0])
+    for index, counts in ((1, [1, 1, 1, 1, 1]), (2, [0, 0, 0, 0, 1])):
+        labels = fixed[index]["labels"].tolist()
+        assert [labels.count(like_qwens.token_to_id(t)) for t in (*marks, "<|im_end|>")] == counts
+
+
 def test_a_tokenizer_in_a_folder_that_was_saved_with_truncation(tmp_path, dataset_of, tokenizer):
     saved = Tokenizer.from_file(str(tokenizer))
     saved.enable_truncation(2)

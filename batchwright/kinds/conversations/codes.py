@@ -21,7 +21,7 @@ _FINAL = {
     "remote_media": "A medium is a URL. Nothing is fetched.",
     "outside_media_root": "A path leads out of `media_root`, and `allow_outside_root` is off.",
     "unreadable_media": "A file is missing, truncated or in no known format.",
-    "limit_exceeded": "The record or a medium is beyond one of `limits`.",
+    "too_large": "The record or a medium is beyond one of `limits`.",
     "zero_size": "An image is so thin that a side would be resized to 0.",
     "extreme_aspect": "An image's sides differ by more than Qwen's 200 to 1.",
     "bad_box": "`objects` does not match the text, or a box lies outside its image.",

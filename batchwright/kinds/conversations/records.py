@@ -6,6 +6,7 @@ from typing import Any, NotRequired, TypedDict
 from batchwright.errors import Rejected
 
 IMAGE_TAG, VIDEO_TAG = "<image>", "<video>"
+BOX_TAG, REF_TAG = "<bbox>", "<ref-object>"
 EMBEDDED = "data:"
 """Starts a source that is a data URI. Any other is a path from the media root."""
 SPEAKERS = {"system": "system", "human": "user", "gpt": "assistant", "ignored_gpt": "assistant"}
@@ -49,6 +50,10 @@ def check_record(record: Record) -> None:
     ):
         if not media:
             raise Rejected("bad_record", "It has an empty list of media. Fill it, or remove it.")
+
+
+def has_box_tags(record: Record) -> bool:
+    return any(BOX_TAG in text or REF_TAG in text for _, text in record["turns"])
 
 
 def sources_of(record: Record) -> list[str]:

@@ -78,13 +78,18 @@ def _csv_rows(
     is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     while True:
-        place = f"line {skipped + reader.line_num + 1}"
+        first = skipped + reader.line_num + 1
+        place = f"line {first}"
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
             yield place, Rejected("bad_record", f"It is not valid CSV: {error}. Check its quotes.")
+            # An open quote swallows the lines after it, and each of them may be a record.
+            message = f"A quote in the record at line {first} runs on into it. Mend that one."
+            for line in range(first + 1, skipped + reader.line_num + 1):
+                yield f"line {line}", Rejected("bad_record", message)
             continue
         if not any(map(str.strip, cells)) or cells == header:
             continue

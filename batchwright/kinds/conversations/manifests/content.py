@@ -16,7 +16,7 @@ def thinking(thought: str) -> str:
 
 
 def is_trained(message: dict[str, Any], number: int) -> bool:
-    for key in ("loss", "loss_weight", "loss_scale", "weight"):
+    for key in ("loss", "loss_weight", "loss_scale", "weight", "train", "training"):
         if (weight := message.get(key, 1)) not in (0, 1):
             raise unsupported(f"{key}: {weight}", f"Turn {number} has")
         if not weight:
@@ -39,6 +39,9 @@ def part_text(part: Any, number: int, inline: dict[str, list[Any]]) -> str:
         return text if kind == "text" else thinking(text)
     if (kind := kind.removesuffix("_url")) not in inline:
         raise unsupported(kind, f"Turn {number} has a part of the type")
+    for end in ("video_start", "video_end"):
+        if is_given(part.get(end)) and part[end] != 0:
+            raise unsupported(end, f"Turn {number} takes a stretch of a video by")
     if key:
         inline[kind].append(part[key])
     return IMAGE_TAG if kind == "image" else VIDEO_TAG

@@ -21,19 +21,21 @@ from batchwright.kinds.conversations.manifests.values import (
     unpacked,
     unsupported,
 )
-from batchwright.kinds.conversations.records import Record, excerpt
+from batchwright.kinds.conversations.records import Record, excerpt, has_box_tags
 
-_TURN_KEYS = ("conversations", "messages", "conversation", "instruction", "query")
+LIST_KEYS = ("conversations", "messages", "conversation")
+_TURN_KEYS = (*LIST_KEYS, "instruction", "query")
 _MEDIA_KEYS = ("image", "images", "video_frames", "video", "videos")
 _REFUSED_KEYS = frozenset(("audio", "audios", "tools", "functions"))
 _PREFERENCE_KEYS = frozenset(
     ("chosen", "chosen_messages", "rejected_response", "rejected_messages")
 )
 _NESTED_KEYS = frozenset(
-    (*_TURN_KEYS[:3], *_MEDIA_KEYS, *_REFUSED_KEYS, "history", "objects", "chat_template_kwargs")
+    (*LIST_KEYS, *_MEDIA_KEYS, *_REFUSED_KEYS, "history", "objects", "chat_template_kwargs")
 )
 _ALPACA_KEYS = ("instruction", "input", "output", "query", "response", "history")
 _READ_KEYS = _NESTED_KEYS | {"id", "system", "min_pixels", "max_pixels", *_ALPACA_KEYS}
+_THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _ROLES = {"user": "human", "assistant": "gpt", "developer": "system"}
 
 
@@ -126,7 +128,7 @@ class Importer:
                 "rename.keys.",
             )
         if key in ("instruction", "query"):
-            yield from _question_and_answer(fields, key)
+            yield from _question_and_answer(fields)
             return
         if not isinstance(fields[key], list):
             raise bad_record(f"`{key}` is {excerpt(fields[key])}, not a list of turns")
@@ -161,7 +163,7 @@ class Importer:
         if isinstance(text, list):
             text = "".join(part_text(part, number, inline) for part in text)
         text = checked_text(text, f"The text of turn {number}")
-        if thought := message.get("reasoning_content"):
+        if thought := next(filter(None, map(message.get, _THOUGHT_KEYS)), None):
             text = thinking(checked_text(thought, f"The reasoning of turn {number}")) + text
         return ["ignored_gpt" if role == "gpt" and not is_trained(message, number) else role, text]
 
@@ -178,14 +180,25 @@ def _pair(question: Any, answer: Any) -> list[dict[str, Any]]:
     return [{"from": "human", "value": question}, {"from": "gpt", "value": answer}]
 
 
-def _question_and_answer(fields: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+def _question_and_answer(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
     history = fields.get("history") or []
     for pair in history if isinstance(history, list) else [history]:
         if not isinstance(pair, list) or len(pair) != 2:
             raise bad_record(f"`history` holds {excerpt(pair)}, not a question and an answer")
         yield from _pair(*pair)
-    halves = [checked_text(fields.get(half, ""), f"`{half}`") for half in (key, "input")]
-    yield from _pair("\n".join(filter(None, halves)), fields.get("output", fields.get("response")))
+    halves = [_either(fields, "instruction", "query"), fields.get("input")]
+    texts = [checked_text(half, "The question") for half in halves if half is not None]
+    yield from _pair("\n".join(filter(None, texts)), _either(fields, "output", "response"))
+
+
+def _either(fields: dict[str, Any], first: str, second: str) -> Any:
+    """Two dialects' names for one text. A table of both leaves one of them empty."""
+    given = [fields[key] for key in (first, second) if key in fields]
+    filled = [text for text in given if text != ""]
+    if len(filled) == 2 and filled[0] != filled[1]:
+        remedy = "Remove one, or give it another name under rename.keys."
+        raise bad_record(f"Its `{first}` and `{second}` differ, and only one can be read", remedy)
+    return next(iter(filled or given), None)
 
 
 def _listed_images(fields: dict[str, Any]) -> list[Any]:
@@ -224,7 +237,9 @@ def _source(media: Any) -> str:
 
 
 def _add_extras(record: Record, fields: dict[str, Any]) -> None:
-    if objects := fields.get("objects"):
+    objects = fields.get("objects")
+    # Where the text has no place for them, a plain list is the user's own, such as tags.
+    if objects and not (isinstance(objects, list) and not has_box_tags(record)):
         if not isinstance(objects, dict):
             raise bad_record(
                 f"`objects` is {excerpt(objects)}, not an object with `ref` and `bbox`"

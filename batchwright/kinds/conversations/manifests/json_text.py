@@ -28,7 +28,7 @@ _STRUCTURE = re.compile(r'[\[\]{}"\\]')
 
 def too_large(limits: ConversationLimits) -> Rejected:
     return Rejected(
-        "limit_exceeded",
+        "too_large",
         f"It is larger than {limits.record_bytes:,} bytes. Move its media into files, or raise "
         "limits.record_bytes.",
     )
@@ -36,7 +36,7 @@ def too_large(limits: ConversationLimits) -> Rejected:
 
 def _too_deep(limits: ConversationLimits) -> Rejected:
     return Rejected(
-        "limit_exceeded",
+        "too_large",
         f"It is nested more than {limits.nesting} deep. Flatten it, or raise limits.nesting.",
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -11,15 +12,17 @@ from typing import TYPE_CHECKING, Any, cast
 from batchwright.errors import Rejected, SourceError, UsageError
 from batchwright.findings import Finding
 from batchwright.kinds.conversations.manifests.containers import SUFFIXES, first_rows, read_rows
-from batchwright.kinds.conversations.manifests.dialects import Importer
+from batchwright.kinds.conversations.manifests.dialects import LIST_KEYS, Importer
 from batchwright.kinds.conversations.manifests.json_text import Row
 from batchwright.kinds.conversations.manifests.paths import MediaRoot
+from batchwright.kinds.conversations.manifests.unread import unread
 from batchwright.kinds.conversations.media.geometry import listed_frames
 from batchwright.kinds.conversations.records import (
     EMBEDDED,
     IMAGE_TAG,
     VIDEO_TAG,
     Record,
+    excerpt,
     sources_of,
 )
 from batchwright.kinds.files import walk
@@ -29,11 +32,12 @@ from batchwright.store.manifest import valid_unicode
 if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings
 
-_ROWS_SNIFFED = 20
+_ROWS_SNIFFED, _DOUBTS_SAID = 20, 8
 _NEVER_PARTS = re.compile(
     r"(dataset_infos?|dataset_dict|state|.*config|tokenizer|vocab|.*_tokens(_map)?)\.json"
     r"|.*weights\.\w+"
 )
+_PACKED = tuple(plain + end for plain in SUFFIXES for end in (".gz", ".bz2", ".xz", ".zst", ".zip"))
 _CACHE_OF_DATASETS = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
 _BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{60,}={0,2}\s*")
 
@@ -64,15 +68,18 @@ class Listing:
         self._repeats: dict[str, int] = {}
         self._media = self._missing = 0
         self._first_missing = ""
+        self._doubts: Counter[str] = Counter()
 
     def parts(self) -> dict[str, str | None]:
         """The manifest files, with the dialect in which each begins."""
         if not self._is_folder:
             return {self._source.name: self._dialect(self._source.name)}
         parts: dict[str, str | None] = {}
-        skipped = []
+        skipped, packed = [], []
         for name in walk(self._source):
             base = posixpath.basename(name).lower()
+            if base.endswith(_PACKED):
+                packed.append(name)
             if not base.endswith(SUFFIXES) or _CACHE_OF_DATASETS.fullmatch(base):
                 continue
             try:
@@ -90,12 +97,18 @@ class Listing:
                 f"{len(skipped):,} file(s), such as {skipped[0]}, begin with no conversation and "
                 "were not read. If they are manifests, map their keys under rename.keys."
             )
+        if packed:
+            self.warnings.append(
+                f"{len(packed):,} compressed file(s), such as {packed[0]}, were not read. If they "
+                "are manifests, unpack them."
+            )
         return parts
 
     def samples(self) -> Iterator[Sample]:
-        for name in self.parts():
+        splits = {name: _split_in(name) if self._is_folder else None for name in self.parts()}
+        unplaced: dict[str, None] = {}
+        for name, split in splits.items():
             prefix = f"{name}:" if self._is_folder else ""
-            split = _split_in(name) if self._is_folder else None
             subfolder = "" if self._settings.media_root else posixpath.dirname(name)
             for position, (place, row) in enumerate(self._rows(name)):
                 sample = Sample(f"{prefix}{position}", split=split, positional=True)
@@ -104,7 +117,15 @@ class Listing:
                 except Rejected as fault:
                     sample.findings.append(Finding(fault.code, f"{name}, {place}: {fault.message}"))
                 self._keep_apart(sample)
+                if sample.spec and not sample.split:
+                    unplaced.setdefault(name)
                 yield sample
+        if unplaced and any(splits.values()):
+            self.warnings.append(
+                f"{len(unplaced):,} file(s), such as {next(iter(unplaced))}, name no split though "
+                "others do, so most of their records go to train. Put train, valid or test in "
+                "their names."
+            )
         self._sum_up()
 
     def missing_media(self) -> str | None:
@@ -135,6 +156,11 @@ class Listing:
         sample.columns = self._importer.columns(row)
         sample.split = split_named(str(fields.get("split"))) or sample.split
         record = self._importer.record(fields)
+        for doubt in unread(fields, record, not fields.keys().isdisjoint(LIST_KEYS)):
+            self._doubts[doubt] += 1
+        if "split" in fields and not sample.split:
+            known = "is not train, valid or test, so they are shared out, mostly to train"
+            self._doubts[f"the split {excerpt(fields['split'])}, which {known}."] += 1
         if "images" in record or "videos" in record:
             self._choose_media(record, sample)
             self._locate_media(record, sample, subfolder)
@@ -173,7 +199,7 @@ class Listing:
         def locate_frames(frames: list[str]) -> list[str]:
             if len(frames) > (limit := self._settings.limits.frames):
                 message = f"It lists {len(frames):,} frames, and limits.frames is {limit:,}."
-                raise Rejected("limit_exceeded", f"{message} Shorten the list, or raise that.")
+                raise Rejected("too_large", f"{message} Shorten the list, or raise that.")
             chosen = set(listed_frames(len(frames), self._settings.profile))
             return [locate(frame, place in chosen) for place, frame in enumerate(frames)]
 
@@ -200,6 +226,8 @@ class Listing:
         self._repeats[sample.id] = 1
 
     def _sum_up(self) -> None:
+        doubts = sorted(self._doubts.items(), key=lambda pair: (-pair[1], pair[0]))[:_DOUBTS_SAID]
+        self.warnings += [f"{count:,} record(s) have {doubt}" for doubt, count in doubts]
         if repeated := [name for name, count in self._repeats.items() if count > 1]:
             self.warnings.append(
                 f"{len(repeated):,} id(s) are used more than once. The later records are named "

@@ -23,6 +23,13 @@ UNSUPPORTED = {
 }
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
 
+# A table that came from Arrow holds numpy's arrays, which print with no commas between their items,
+# and as `array([...], dtype=object)` inside one another. Strings are matched to pass over them.
+_NUMPY_TEXT = re.compile(
+    r"""(?P<value>'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|[\])}])"""
+    r"""(?P<gap>\s++(?=['"\[{]|array\())?|array(?=\()|,\s*+dtype=\w+"""
+)
+
 
 def bad_record(fault: str, remedy: str = "Mend or remove the record.") -> Rejected:
     return Rejected("bad_record", f"{fault}. {remedy}")
@@ -83,4 +90,14 @@ def transposed(columns: dict[str, Any]) -> Any:
 
 def _python_literal(text: str) -> Any:
     with warnings.catch_warnings(action="ignore"):  # Of backslashes in paths.
-        return ast.literal_eval(text)
+        return _with_lists(ast.literal_eval(_NUMPY_TEXT.sub(_as_python, text)))
+
+
+def _as_python(found: re.Match[str]) -> str:
+    return (found["value"] or "") + ("," if found["gap"] else "")
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return list(map(_with_lists, value)) if isinstance(value, list | tuple) else value

@@ -39,7 +39,7 @@ class Decoding:
     def require(self, limit: str, amount: int, label: str) -> None:
         if amount > (most := getattr(self, limit)):
             raise Rejected(
-                "limit_exceeded",
+                "too_large",
                 f"{label} has {amount:,} {limit.rpartition('_')[2]} or more, and limits.{limit} is "
                 f"{most:,}. Make it smaller, or raise that.",
             )

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from batchwright.errors import Rejected
 from batchwright.findings import Finding
 from batchwright.kinds.conversations.media.visuals import Visual
-from batchwright.kinds.conversations.records import Record, excerpt
+from batchwright.kinds.conversations.records import BOX_TAG, REF_TAG, Record, excerpt
 
-_BOX_TAG, _REF_TAG = "<bbox>", "<ref-object>"
-_TAGS = re.compile(f"{_BOX_TAG}|{_REF_TAG}")
+_TAGS = re.compile(f"{BOX_TAG}|{REF_TAG}")
 _NUMBER = r"\s*(\d{1,6}(?:\.\d{1,20})?)\s*"
 _COORDINATES = re.compile(
     rf"(?:[\[(]|<box>){_NUMBER},{_NUMBER}(?:[\])]\s*,\s*[\[(]|,){_NUMBER},{_NUMBER}(?:[\])]|</box>)"
@@ -37,7 +36,7 @@ def ground(
     if "objects" not in record:
         return record
     objects, turns = record["objects"], record["turns"]
-    for tag, key in ((_BOX_TAG, "bbox"), (_REF_TAG, "ref")):
+    for tag, key in ((BOX_TAG, "bbox"), (REF_TAG, "ref")):
         listed, count = objects.get(key, []), sum(text.count(tag) for _, text in turns)
         if not isinstance(listed, list) or len(listed) != count:
             raise _bad(f"The text has {count} {tag}, but objects.{key} is {excerpt(listed)}")
@@ -45,8 +44,8 @@ def ground(
         raise _bad(f"objects.ref is {excerpt(objects['ref'])}, not a list of names")
     images = [pair for pair in zip(stored, resized, strict=True) if pair[0].kind == "image"]
     written = {
-        _REF_TAG: map(markup.reference.format, objects.get("ref", ())),
-        _BOX_TAG: _written_boxes(objects, images, convention, markup),
+        REF_TAG: map(markup.reference.format, objects.get("ref", ())),
+        BOX_TAG: _written_boxes(objects, images, convention, markup),
     }
     turns = [[role, _TAGS.sub(lambda tag: next(written[tag[0]]), text)] for role, text in turns]
     return {**record, "turns": turns}

@@ -76,6 +76,8 @@ class ChatMLEncoder(Encoder):
         self.recipe = digest_of(shape, self.rules.changes())
         self._non_finite_levels = int((~np.isfinite(self.layout.levels())).sum())
         self._header_lengths: dict[str, int] = {}
+        marks = self.control_token.findall("".join(self.markup))
+        self._box_marks = re.compile(f"({'|'.join(map(re.escape, marks)) or '(?!)'})")
 
     def stored_bytes(self, visual: Visual) -> int:
         return visual.frame_count * visual.height * visual.width * 3
@@ -123,13 +125,15 @@ class ChatMLEncoder(Encoder):
         return Visual("video", [video], [digest], seen.frames, *seen.size, seen.seconds)
 
     def _text(self, record: Record, encoded: Encoded) -> Text:
-        text, tags_by_turn = Text([], [], []), []
+        text, tags_by_turn, has_boxes = Text([], [], []), [], "objects" in record
         for header, value, is_trained, tags in self._turns(record):
             start, parts = len(text.ids), _SPLIT_AT[tags].split(value)
             tags_by_turn.append(parts[1::2])
             for place in range(0, len(parts), 2):
                 is_last = place == len(parts) - 1
-                text.ids.extend(self._piece("" if place else header, parts[place], is_last))
+                text.ids.extend(
+                    self._piece("" if place else header, parts[place], is_last, has_boxes)
+                )
                 if not is_last:
                     text.slots.append((len(text.ids), parts[place + 1]))
             length = len(text.ids) - start
@@ -139,13 +143,17 @@ class ChatMLEncoder(Encoder):
         encoded.values.update(placeholder_values(tags_by_turn[-len(record["turns"]) :]))
         return text
 
-    def _piece(self, header: str, value: str, is_last: bool) -> list[int]:
+    def _piece(self, header: str, value: str, is_last: bool, has_boxes: bool) -> list[int]:
         if not (self.fixes.control_tokens and self.control_token.search(value)):
             return self._ids(header + value + (f"{END}\n" if is_last else ""))
         # The header's own control tokens, <think> among them, must stay what they are.
         own_end = max((found.end() for found in self.control_token.finditer(header)), default=0)
-        literal = self._literal.encode(header[own_end:] + value, add_special_tokens=False).ids
-        return self._ids(header[:own_end]) + literal + self._ids(f"{END}\n" if is_last else "")
+        ids, rest = self._ids(header[:own_end]), header[own_end:] + value
+        # So must those that we have written around boxes, which the split leaves at odd places.
+        for place, piece in enumerate(self._box_marks.split(rest) if has_boxes else [rest]):
+            tokenizer = self._tokenizer if place % 2 else self._literal
+            ids += tokenizer.encode(piece, add_special_tokens=False).ids
+        return ids + self._ids(f"{END}\n" if is_last else "")
 
     def _assemble(
         self, text: Text, visuals: Sequence[Visual], limit: int | None, encoded: Encoded

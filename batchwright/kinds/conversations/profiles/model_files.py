@@ -54,7 +54,7 @@ def _processor_archive(name: str, resolve: Callable[[str], Path]) -> bytes:
         version = metadata.version("transformers")
     except metadata.PackageNotFoundError:
         raise UsageError(
-            "The processor profile needs transformers. Run `pip install batchwright[processor]`."
+            "The processor profile needs transformers. Run `pip install transformers`."
         ) from None
     folder = _local("profile.model", name, resolve, _PROCESSOR_FILES)
     if not folder.is_dir():
