@@ -11,8 +11,8 @@ import batchwright as bw
 from batchwright.errors import BatchwrightError
 from batchwright.kinds.change import KIND
 from batchwright.store.table import finding_table
+from batchwright.testing import build
 from tests.change.scenes import QUIET, at, box, codes, corner_mask, kwcoco, load, noise, pair, write
-from tests.support.building import build
 
 pytestmark = QUIET
 MASK = {"unchanged": [0], "changed": [255], "ignored": [7]}
@@ -22,10 +22,10 @@ REJECTED = {
     "alone": ("no_partner", "A/alone.tif has no partner named alone in B or label"),
     "twice": ("name_ambiguous", "A/twice.png and A/twice.tif"),
     "dangling": ("file_missing", "B/dangling.tif"),
-    "cut_tif": ("image_unreadable", "B/cut_tif.tif"),
-    "cut_png": ("image_unreadable", "B/cut_png.png"),
-    "cut_jpg": ("image_unreadable", "B/cut_jpg.jpg"),
-    "virtual": ("image_unreadable", "B/virtual.tif"),
+    "cut_tif": ("unreadable_media", "B/cut_tif.tif"),
+    "cut_png": ("unreadable_media", "B/cut_png.png"),
+    "cut_jpg": ("unreadable_media", "B/cut_jpg.jpg"),
+    "virtual": ("unreadable_media", "B/virtual.tif"),
     "huge": ("too_large", "limits.pixels of 10,100"),
     "deep": ("too_large", "limits.bands of 9"),
     "one_strip": ("too_large", "limits.block_bytes of 20,736"),
@@ -36,7 +36,7 @@ REJECTED = {
     "shifted": ("grid_mismatch", "0.5 pixels"),
     "stray": ("mask_values", "128 (8 px)"),
     "coloured": ("mask_coloured", "label/coloured.tif"),
-    "infinite": ("not_finite", "3 infinite"),
+    "infinite": ("non_finite_pixels", "3 infinite"),
 }
 WARNED = {
     "unlabelled": "no_labelled_pixel",
@@ -129,7 +129,7 @@ def test_offenders_have_thumbnails_of_what_can_be_read(workspace):
 
 
 def test_a_lowered_severity_keeps_the_scene_and_ignores_its_bad_pixels(source):
-    severity = {"mask_values": "warn", "not_finite": "warn", "grid_mismatch": "warn"}
+    severity = {"mask_values": "warn", "non_finite_pixels": "warn", "grid_mismatch": "warn"}
     dataset = load(source, mask=MASK, limits=LIMITS, validate={"severity": severity})
     items = {item["region_name"]: item for item in dataset}
     assert np.array_equal(items["stray"]["ignore_mask"], corner_mask() > 0)
@@ -160,6 +160,7 @@ VIDEO_FAULTS = [
     ("manifest_invalid", second_image(file_name=None)),
     ("manifest_invalid", annotation(category_id=77)),
     ("annotation_invalid", annotation(segmentation=None)),
+    ("annotation_invalid", annotation(segmentation=[], bbox=[0, 0, 1, 1])),
     ("annotation_invalid", annotation(segmentation=[0, 0, 1, 1, 2])),
     ("annotation_invalid", annotation(segmentation=box(0, 0, float("nan"), 1))),
     ("annotation_invalid", annotation(segmentation={"size": [4, 4], "counts": [3, 3]})),
@@ -193,3 +194,11 @@ def test_every_code_has_a_test():
     elsewhere = {"mask_ambiguous", "date_invalid"}  # In test_layouts.py.
     here = {code for code, _ in (*REJECTED.values(), *VIDEO_FAULTS)} | set(WARNED.values())
     assert here | elsewhere == {code.name for code in KIND.codes}
+
+
+def test_exclusions_in_a_plain_folder_are_checked_as_in_the_pipeline(tmp_path):
+    for seed, name in enumerate(("007", "caf\u00e9", "x")):
+        pair(tmp_path, f"{name}.png", seed)
+    with pytest.warns(UserWarning, match="no sample has, such as 'x.png'"):
+        dataset = load(tmp_path, exclude={"ids": ["cafe\u0301", "x.png"]})
+    assert codes(dataset) == {"caf\u00e9": "excluded"}

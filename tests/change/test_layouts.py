@@ -98,6 +98,8 @@ def test_splits_from_lists(tmp_path):
     assert "'nobody'" in said and "split_leak, such as g" in said
     assert (names(tmp_path, "valid"), names(tmp_path, "test")) == (["d", "train_1"], ["f", "g"])
     (tmp_path / "list/test").write_text("f\n", encoding="utf-16")
+    assert names(tmp_path, "test") == ["f"]
+    (tmp_path / "list/test").write_text("caf\u00e9\n", encoding="latin-1")
     with pytest.raises(SourceError, match="list/test is not UTF-8"):
         load(tmp_path)
 
@@ -280,7 +282,8 @@ def test_oscd_cities_of_different_sizes_and_a_test_city_without_labels(tmp_path)
     assert load(tmp_path).pixel_counts()[0].tolist() == [8]
     assert load(tmp_path, split="test").pixel_counts()[0].tolist() == [0, 2]
     (tmp_path / "X - Images/rio/dates.txt").write_text("date_1: 20160231\ndate_2: 20170101")
-    assert codes(load(tmp_path)) == {"rio": "date_invalid"}
+    (tmp_path / "X - Images/milano/dates.txt").write_bytes(b"\xff\0")
+    assert codes(load(tmp_path)) == {"rio": "date_invalid", "milano": "date_invalid"}
 
 
 RING, HOLE = (
@@ -380,3 +383,8 @@ def test_an_empty_folder_says_what_was_expected(tmp_path):
     assert KIND.detect(tmp_path, {}) is None
     with pytest.raises(SourceError, match="A, B and label"):
         load(tmp_path)
+
+
+def test_a_misspelt_ignored_category_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="categories.ignored 'ignored'"):
+        load(kwcoco(tmp_path, [[[], []]]), categories={"ignored": ["ignored", "unknown"]})

@@ -13,9 +13,9 @@ from batchwright.kinds.change.settings import ChangeLimits
 from batchwright.kinds.change.tasks import TASKS
 from batchwright.params import parse_yaml
 from batchwright.settings import set_at
+from batchwright.testing import build
 from tests.change.scenes import QUIET
 from tests.support import REPOSITORY
-from tests.support.building import build
 
 pytestmark = QUIET
 MANUAL = (REPOSITORY / "docs/change.md").read_text(encoding="utf-8")

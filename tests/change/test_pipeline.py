@@ -20,9 +20,9 @@ from batchwright.kinds.change import KIND, build_dataset
 from batchwright.kinds.change.scene import PART_BYTES, Layer, Scene, Tiling, Window
 from batchwright.kinds.change.storing import StoredScenes, as_tiles, scene_tables
 from batchwright.kinds.change.tasks import TASKS
+from batchwright.testing import build
 from tests.change.scenes import QUIET, at, noise, write
 from tests.support import real_data
-from tests.support.building import build
 
 pytestmark = QUIET
 TAIZHOU = {"unchanged": [0], "changed": [1], "ignored": [255]}

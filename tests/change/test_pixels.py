@@ -6,7 +6,7 @@ import rasterio
 import torch
 from PIL import Image
 
-from batchwright.errors import UsageError
+from batchwright.errors import BatchwrightError, UsageError
 from tests.change.scenes import QUIET, at, corner_mask, load, noise, pair, write
 
 pytestmark = QUIET
@@ -203,3 +203,15 @@ def test_augmented_imagery_labels_and_map_position_agree(tmp_path, augment, widt
     assert counts == [orientations, 9 if "shift" in augment else 1, 2 if "shift" in augment else 1]
     valid = load(tmp_path, split="valid", size=size, augment=augment)
     assert torch.equal(valid[1]["video"], load(tmp_path, split="valid", size=size)[1]["video"])
+
+
+@pytest.mark.parametrize(
+    "names", [(["blue", "green", "red"], None), (["B2", "B3", "B4"], ["B3", "B4", "B8"])]
+)
+def test_dates_whose_bands_cannot_be_matched_by_name_are_not_guessed(tmp_path, names):
+    for folder, own in zip("AB", names, strict=True):
+        with rasterio.open(write(tmp_path / folder / "x.tif", noise(0), **at()), "r+") as file:
+            file.descriptions = own or [None] * 3
+    with pytest.raises(BatchwrightError, match="band_missing"):
+        load(tmp_path)
+    assert torch.equal(*load(tmp_path, channels=[3, 2, 1])[0]["video"])

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import rasterio.warp
 
+from batchwright.errors import UsageError
+from batchwright.kinds.change import build_dataset
 from tests.change.scenes import QUIET, UTM, at, load, noise, pair, write
 
 pytestmark = QUIET
@@ -89,3 +91,32 @@ def test_overlapping_tiles_share_a_split(tmp_path):
         for split in ("train", "valid")
     )
     assert train and valid and len(train + valid) == 24 and not set(train) & set(valid)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_training_keeps_a_whole_block_of_a_small_scene(tmp_path, seed):
+    pair(tmp_path, "x.png", size=(10, 10))
+    assert "x@0,0" in load(tmp_path, size={"height": 8, "stride": 4}, split_seed=seed, **SHARES).ids
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"split": {"valid": 0.5}, "mask": {"changed": [7]}},
+        {"split.valid": 0.5, "mask.changed": [7]},
+        {"split_valid": 0.5, "mask_changed": [7]},
+        {"split__valid": 0.5, "mask__changed": [7]},
+        {"valid": 0.5, "mask_changed": 7},
+    ],
+)
+def test_settings_beside_the_split_argument(tmp_path, settings):
+    pair(tmp_path, "x.png", mask=np.full((16, 16), 7, np.uint8))
+    dataset = build_dataset("auto", "valid", {"height": 8}, overwrite_dset_dir=tmp_path, **settings)
+    assert dataset.pixel_counts()[0].tolist() == [64, 64]
+
+
+def test_the_split_may_be_a_keyword_but_must_be_named(tmp_path):
+    pair(tmp_path, "x.png")
+    assert len(build_dataset(dset_name="auto", split="train", overwrite_dset_dir=tmp_path)) == 1
+    with pytest.raises(UsageError, match="Name the split"):
+        build_dataset("auto", split={"valid": 0}, overwrite_dset_dir=tmp_path)

@@ -36,14 +36,17 @@ def assign_blocks(scene: Scene, size: list[int], shares: ChangeSplit) -> list[li
     order = sorted(
         range(len(windows)), key=lambda n: digest_of(shares.seed, scene.name, windows[n][:2])
     )
-    # A sliver at the scene's edge may hold no crop, so each held-out split starts on a whole block.
-    if len(whole := [n for n in order if windows[n][2:] == windows[0][2:]]) > 2:
-        order = [whole[0], *(n for n in order if n not in (whole[0], whole[-1])), whole[-1]]
+    # A sliver at the scene's edge may hold no crop, so one whole block stays in training, and each
+    # held-out split starts on another.
+    whole = [n for n in order if windows[n][2:] == windows[0][2:]]
+    order.remove(whole.pop(len(whole) // 2))
+    first, last = whole[:-1][:1], whole[-1:]
+    order = [*first, *(n for n in order if n not in first + last), *last]
     splits = np.zeros(len(windows), np.int64)
     # From opposite ends, so that changing one share leaves the other split.
     for split, share, end in ((1, shares.valid, -1), (2, shares.test, 0)):
         wanted, taken = share * scene.height * scene.width, 0
-        while wanted and len(order) > 1:
+        while wanted and order:
             area = windows[order[end]].height * windows[order[end]].width
             if taken and taken + area / 2 > wanted:
                 break

@@ -17,7 +17,7 @@ _FINAL = {
     "name_ambiguous": "Two files claim the same place, as `1.png` and `1.tif` do.",
     "manifest_invalid": "A video's entry in the kwcoco manifest is malformed.",
     "file_missing": "A file that the scene names does not exist.",
-    "image_unreadable": "An image or a mask is damaged, or in an unknown format.",
+    "unreadable_media": "An image or a mask is damaged, or in an unknown format.",
     "too_large": "The scene or one of its files exceeds one of `limits`.",
     "file_contradicts": "A file has another size or number of bands than is declared.",
     "band_missing": "A frame lacks one of `channels`.",
@@ -34,7 +34,7 @@ CODES = (
     Code("crs_mismatch", "reject", "Its dates or labels have different coordinate systems."),
     Code("grid_mismatch", "reject", "Their transforms differ by more than a tenth of a pixel."),
     Code("mask_values", "reject", "A label has undeclared values. `warn` ignores those pixels."),
-    Code("not_finite", "reject", "An image has infinite values. `warn` makes them nodata."),
+    Code("non_finite_pixels", "reject", "An image has infinite values. `warn` makes them nodata."),
     Code("no_labelled_pixel", "warn", "Every pixel is ignored or nodata."),
     Code("constant_image", "warn", "A frame has one value in each band, or only nodata."),
     Code("identical_dates", "warn", "Two consecutive frames have the same pixels."),
@@ -70,7 +70,11 @@ _OF_PIXELS = [
         "Its labels have undeclared values: {undeclared_values}. "
         f"{_DECLARE} to cover them, or mend the file.",
     ),
-    ("not_finite", "infinite", "It has {infinite:,} infinite value(s). Replace them with NaN."),
+    (
+        "non_finite_pixels",
+        "infinite",
+        "It has {infinite:,} infinite value(s). Replace them with NaN.",
+    ),
     (
         "constant_image",
         "constant_frames",

@@ -106,7 +106,7 @@ class StoredDataset(ChangeDataset, BuiltDataset):
             "channels": images[0].shape[-3],
             "height": images[0].shape[-2],
             "width": images[0].shape[-1],
-            "not_finite": sum(int((~image.isfinite()).sum()) for image in images),
+            "non_finite": sum(int((~image.isfinite()).sum()) for image in images),
             "lowest_label": int(labels.min()),
             "highest_label": int(labels.max()),
         }

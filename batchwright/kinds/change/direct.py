@@ -3,11 +3,11 @@
 import os
 import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from batchwright.kinds.change.settings import IARPA_LAYOUTS, LAYOUTS, ChangeSett
 from batchwright.kinds.change.weights import sampler_weights
 from batchwright.params import checked_settings, dataset_entries
 from batchwright.samples import SPLITS, checked_split
-from batchwright.settings import set_at, value_at
+from batchwright.settings import described_settings, set_at, value_at
 from batchwright.store.hashing import digest_of
 from batchwright.store.strings import Strings, pack_strings
 from batchwright.workspace import Workspace
@@ -33,6 +33,7 @@ _NEED_THE_PIPELINE = (
     *("metadata.file", "metadata.fields", "exclude.file", "exclude.where", "weights.column"),
     *("split.group_by", "split.stratify", "validate.expectations", "validate.against"),
 )
+_Arguments = ParamSpec("_Arguments")
 
 
 class FolderDataset(ChangeDataset):
@@ -58,6 +59,24 @@ class FolderDataset(ChangeDataset):
         return np.full(len(self), 1 / len(self)) if self.split == "train" else None
 
 
+def _taking_split_settings(
+    build: Callable[_Arguments, FolderDataset],
+) -> Callable[_Arguments, FolderDataset]:
+    """`split` names both an argument and a group of settings, and one call may give both."""
+
+    @wraps(build)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> FolderDataset:
+        if isinstance(shares := kwargs.get("split"), Mapping):
+            if len(args) < 2:
+                raise UsageError('Name the split too: build_dataset(name, "train", split={...}).')
+            del kwargs["split"]
+            kwargs.update({f"split.{key}": value for key, value in shares.items()})
+        return build(*args, **kwargs)
+
+    return call
+
+
+@_taking_split_settings
 def build_dataset(
     dset_name: str,
     split: str,
@@ -87,8 +106,8 @@ def build_dataset(
     overwrite_dset_dir
         The folder or manifest, in place of the workspace's.
     settings
-        The kind's other settings, nested or by dotted path: `mask={"changed": [1]}`, or
-        `**{"split.valid": 0}`. `split_valid=0` and the like stand for the latter.
+        The kind's other settings: nested as in `split={"valid": 0}`, flat as in `split_valid=0`,
+        or dotted as in `**{"split.valid": 0}`. The shares may also be just `valid` and `test`.
     """
     split = checked_split(split)
     if not isinstance(seed_num, int | np.integer) or seed_num < -1:
@@ -101,7 +120,8 @@ def build_dataset(
         "channels": channels,
         "max_iterations": max_iterations,
     }
-    _override(entry, {key: value for key, value in named.items() if value is not None} | settings)
+    _override(entry, {key: value for key, value in named.items() if value is not None})
+    _override(entry, _by_path(settings))
     checked = _checked(entry)
     notes: list[str] = []
     listing = Listing(Path(checked.source), checked, notes.append)
@@ -118,9 +138,10 @@ def build_dataset(
     dataset.unseeded = bool(seed_num == -1)
     dataset.seed = secrets.randbits(32) if dataset.unseeded else int(seed_num)
     if not len(dataset):
-        notes.append(f"The {split} split is empty. Raise split.{split}, or add data.")
+        remedy = "Lower the other shares" if split == "train" else f"Raise split.{split}"
+        notes.append(f"The {split} split is empty. {remedy}, or add data.")
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     return dataset
 
 
@@ -179,15 +200,18 @@ def _as_mapping(video_slice: Any) -> Any:
     return found or video_slice
 
 
+def _by_path(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    paths = {path.replace(".", "_"): path for path in described_settings(ChangeSettings)}
+    paths |= {"valid": "split.valid", "test": "split.test"}
+    return {paths.get(key.replace("__", "_"), key): value for key, value in keywords.items()}
+
+
 def _override(entry: dict[str, Any], given: Mapping[str, Any], prefix: str = "") -> None:
     for key, value in given.items():
-        # `split` is taken by the argument, so its settings need another spelling.
-        path = prefix + (
-            key.replace("_", ".", 1) if key.startswith("split_") and not prefix else key
-        )
+        path = f"{prefix}{key}"
         if isinstance(value, Mapping):
             _override(entry, value, f"{path}.")
-        elif value is not None or prefix != "video_slice." or key != "scale":
+        elif value is not None or path != "video_slice.scale":
             set_at(entry, path, value)
 
 

@@ -15,8 +15,10 @@ from batchwright.kinds.change.layouts.listing import Listing
 from batchwright.kinds.change.measuring import measure_scene
 from batchwright.kinds.change.relating import relate
 from batchwright.samples import Accepted, Measurement, Sample
+from batchwright.validation.exclusion import excluded_ids, report_unmatched
 from batchwright.validation.groups import group_names, report_duplicates, report_leaks
 from batchwright.validation.ledger import Ledger
+from batchwright.validation.metadata import spelling
 from batchwright.validation.splits import assign_splits
 
 
@@ -56,10 +58,11 @@ def judge_scenes(
 
 
 def _measure(samples: Sequence[Sample], listing: Listing, ledger: Ledger) -> dict[int, Measurement]:
-    measured, excluded = {}, set(listing.settings.exclude.ids)
+    measured, excluded = {}, excluded_ids(listing.settings.exclude, listing.root)
+    report_unmatched(excluded, pd.Series([sample.id for sample in samples]), listing.warn)
     for row, sample in enumerate(terminal.progress(samples, "Measuring scenes", len(samples))):
         findings = sample.findings
-        if sample.id in excluded:
+        if spelling(sample.id) in excluded:
             findings = [Finding("excluded", "Listed under `exclude`.")]
         for finding in findings:
             ledger.add(row, finding)

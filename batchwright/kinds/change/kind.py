@@ -126,7 +126,9 @@ class ChangeKind(Kind[ChangeSettings]):
                 Constraint("batch_shape", name, f"Its {name} is {{{name}}}, not {n}.", min=n, max=n)
                 for name, n in sizes.items()
             ),
-            Constraint("not_finite", "not_finite", "{not_finite} pixels are not finite.", max=0),
+            Constraint(
+                "non_finite_pixels", "non_finite", "{non_finite} pixels are not finite.", max=0
+            ),
             Constraint(
                 "batch_labels", "lowest_label", "It has the label {lowest_label}.", min=IGNORE
             ),

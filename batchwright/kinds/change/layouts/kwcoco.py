@@ -44,7 +44,7 @@ def find(listing: Listing) -> str | None:
 def scan(listing: Listing, layout: str) -> Iterator[Sample]:
     paths = _manifests(listing, layout)
     manifests = {name: _read(listing.root / name, listing) for name in paths}
-    classes = _classes(manifests, listing.settings.categories)
+    classes = _classes(manifests, listing)
     sensors = listing.settings.sensors
     if sensors is None and layout in IARPA_LAYOUTS:
         sensors = ["S2"]
@@ -193,15 +193,18 @@ def _grouped(
 
 
 def _classes(
-    manifests: Mapping[str, Manifest], settings: Categories
+    manifests: Mapping[str, Manifest], listing: Listing
 ) -> dict[str, dict[Any, int | None]]:
     """What each manifest's categories paint: their id, -1, or None for nothing."""
+    settings = listing.settings.categories
     ignored = {name.casefold() for name in settings.ignored}
     changed = None if settings.changed is None else {name.casefold() for name in settings.changed}
     known = {c["name"].casefold(): c["name"] for m in manifests.values() for c in m["categories"]}
     for name in settings.changed or ():
         if name.casefold() not in known:
             raise unknown("category in categories.changed", name, known.values())
+    for name in sorted(ignored.difference(known, Categories().ignored)):
+        listing.warn(str(unknown("category in categories.ignored", name, known.values())))
     classes: dict[str, dict[Any, int | None]] = {file: {} for file in manifests}
     painters: dict[int, str] = {}
     for file, manifest in manifests.items():

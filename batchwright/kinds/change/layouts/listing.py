@@ -6,12 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from batchwright.errors import SourceError
+from batchwright.errors import SourceError, UsageError
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.names import with_sidecars
 from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.kinds.files import walk
 from batchwright.samples import Sample
+from batchwright.validation.spreadsheet import decode_text
 
 
 @dataclass
@@ -31,14 +32,11 @@ class Listing:
 
     def text(self, path: str) -> str:
         try:
-            text = (self.root / path).read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            text = "\0"
+            return decode_text((self.root / path).read_bytes(), path)
+        except UsageError:
+            raise SourceError(f"{path} is not UTF-8 text. Save it as that.") from None
         except (FileNotFoundError, PermissionError) as error:
             raise SourceError(f"Cannot read {path}: {error.strerror}. Mend or remove it.") from None
-        if "\0" in text:
-            raise SourceError(f"{path} is not UTF-8 text. Save it as that.")
-        return text
 
     def sample(
         self,

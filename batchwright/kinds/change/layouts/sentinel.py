@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from batchwright.errors import SourceError
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
 from batchwright.kinds.change.layouts.names import ALL_BANDS, is_image, iso_date, split_in_words
@@ -77,7 +78,7 @@ def _oscd_dates(listing: Listing, path: str, findings: list[Finding]) -> dict[st
         return {}
     try:
         dates = {n: iso_date(text) for n, text in _OSCD_DATE.findall(listing.text(path))}
-    except ValueError:
+    except (ValueError, SourceError):
         dates = {}
     if len(dates) < 2:
         message = f"{path} needs the lines `date_1: YYYYMMDD` and `date_2: YYYYMMDD`. Correct it."

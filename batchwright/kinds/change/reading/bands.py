@@ -16,6 +16,7 @@ def choose_bands(
 ) -> list[list[Band]]:
     """The channels of each frame, in the requested order."""
     chosen: list[list[Band]] = []
+    unnamed: str | None = None
     for frame in spec["frames"]:
         assets = frame["assets"]
         if all(asset.get("bands") for asset in assets):
@@ -31,9 +32,20 @@ def choose_bands(
                 bands = [b._replace(alpha=alpha) if b.asset == place else b for b in bands]
         else:
             first = [band.name for band in chosen[0]] if chosen else []
-            bands = _from_file(files[assets[0]["file"]], settings, first)
-            _check_declared(assets[0], files[assets[0]["file"]])
+            raster = files[assets[0]["file"]]
+            bands = _from_file(raster, settings, first)
+            _check_declared(assets[0], raster)
+            if raster.file.driver == "GTiff" and not all(raster.file.descriptions):
+                unnamed = raster.name
         chosen.append(bands)
+    # Tools drop a TIFF's band names and keep their order, so reordering only some dates is a guess.
+    orders = {tuple(band.number for band in bands) for bands in chosen}
+    if unnamed and settings.channels in (None, "ALL") and len(orders) > len(set(map(len, orders))):
+        raise Rejected(
+            "band_missing",
+            f"{unnamed} has no band names, and another date's are not in the order red, green, "
+            "blue. Name its bands, or set `channels` to their numbers if the order is the same.",
+        )
     return chosen
 
 
@@ -79,7 +91,9 @@ def _from_file(raster: Raster, settings: ChangeSettings, first: Sequence[str]) -
     channels = settings.channels or ("RGB" if has_rgb else "ALL")
     if channels != "ALL":
         return _pick(_wanted(channels, ()), offered, raster.name)
-    if described and set(first) == set(names):
+    own = [band.name for band in offered]
+    moved = any(band_among(name, own) not in (None, place) for place, name in enumerate(first))
+    if described and moved and len(first) == len(own):
         return _pick(first, offered, raster.name)
     return offered
 

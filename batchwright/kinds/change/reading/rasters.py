@@ -54,7 +54,7 @@ class Raster:
         with _decoding(self.name):
             self.file = file = rasterio.DatasetReader(str(path), driver=_DRIVERS, sharing=False)
         if not file.count or "complex" in file.dtypes[0]:
-            raise Rejected("image_unreadable", f"{name} has no real-valued band. Export one.")
+            raise Rejected("unreadable_media", f"{name} has no real-valued band. Export one.")
         self.size: tuple[int, int] = file.shape
         self.dtype = np.dtype(file.dtypes[0])
         rows, columns = file.block_shapes[0]
@@ -141,7 +141,7 @@ def _decoding(name: str) -> Iterator[None]:
             reason = "its path or its tags are not UTF-8. Rename it, or export it again"
         elif os.strerror(errno.EACCES) in str(error):
             reason = "permission is denied. Make it readable"
-        raise Rejected("image_unreadable", f"Cannot read {name}: {reason}.") from error
+        raise Rejected("unreadable_media", f"Cannot read {name}: {reason}.") from error
 
 
 def _ranges(window: Window) -> Any:

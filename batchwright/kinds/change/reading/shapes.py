@@ -58,6 +58,8 @@ def shapes_of(segmentation: Any, value: int, warp: Affine) -> Iterator[Shape]:
     elif isinstance(segmentation, list) and segmentation and isinstance(segmentation[0], dict):
         for member in segmentation:
             yield from shapes_of(member, value, warp)
+    elif not segmentation:  # As COCO's writers leave it for a mere box.
+        raise ValueError("it has no segmentation")
     else:
         yield from (Polygon.of(value, rings, warp) for rings in polygons_of(segmentation))
 
