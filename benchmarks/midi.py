@@ -124,5 +124,5 @@ def run() -> list[Result]:
 
 
 if __name__ == "__main__":
-    jobs = {function.__name__: function for function in (ours, miditok, write_copies)}
+    jobs = {function.__name__: function for function in (ours, miditok)}
     print("\n" + json.dumps(jobs[sys.argv[1]](Path(sys.argv[2]))))

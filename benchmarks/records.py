@@ -1,7 +1,7 @@
 """Validating a million text records, against a tenth of them.
 
-Each is a cold `dvc repro` up to the gate, on one JSON array. Memory is the peak of all its processes
-together, DVC's among them.
+Each is a cold `dvc repro` up to the gate, on one JSON array. Memory is the peak of all its
+processes together, DVC's among them.
 """
 
 import json
