@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from batchwright.context import Context
@@ -30,10 +31,12 @@ def configure(root: Folder, name: str, **settings: Any) -> Path:
 def build(root: Folder, name: str, through: str = "loader", **settings: Any) -> Path:
     """Runs the stale stages, after writing `settings` if there are any. Returns the workspace."""
     root = configure(root, name, **settings) if settings else Path(root).resolve()
-    main = sys.modules["__main__"]
-    if getattr(main, "__file__", None) == "<stdin>":
-        del main.__file__  # Worker processes would try to import it.
-    run_stale_stages(Context.load(Workspace(root), name), through)
+    # Worker processes import the main module, and a script with no guard would build in each.
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        run_stale_stages(Context.load(Workspace(root), name), through)
+    finally:
+        sys.modules["__main__"] = main
     return root
 
 

@@ -156,6 +156,15 @@ MASKS = {
 }
 
 
+def test_a_palette_with_a_colour_before_black_is_read_only_as_declared(tmp_path):
+    pair(tmp_path, "x.png", size=(16, 32))
+    with_palette([255, 0, 0, 0, 0, 0], ~CHANGED).save(tmp_path / "label/x.png")
+    with pytest.raises(BatchwrightError, match="0 is a colour and 1 is black"):
+        load(tmp_path, mask={"changed": [1]})
+    item = load(tmp_path, size=32, mask={"unchanged": [1], "changed": [0]})[0]
+    assert np.array_equal(item["total_bin_change"][:16], CHANGED)
+
+
 @pytest.mark.parametrize("form", MASKS)
 def test_mask_encodings_are_inferred_and_read(tmp_path, form):
     suffix, image, (unchanged, changed) = MASKS[form]

@@ -191,10 +191,11 @@ def test_the_fix_for_orientation_agrees_with_pillow(tmp_path, dataset_of, orient
     [
         (Image.new("RGBA", (32, 32), (0, 0, 0, 0)), "alpha", 0, 255),
         (Image.new("I;16", (32, 32), 257 * 100), "sixteen_bit", 255, 100),
+        (Image.new("F", (32, 32), 0.4), "sixteen_bit", 0, 102),
     ],
 )
 def test_the_fixes_for_alpha_and_depth(tmp_path, dataset_of, image, fix, before, after):
-    image.save(tmp_path / "a.png")
+    image.save(tmp_path / "a.png", "TIFF" if image.mode == "F" else "PNG")
     for is_on, level in ((False, before), (True, after)):
         item = dataset_of(record("<image>", image="a.png"), pixels="uint8", fixes={fix: is_on})[0]
         assert item["pixel_values"].unique().tolist() == [level]

@@ -24,7 +24,7 @@ _FINAL = {
     "band_count": "Its number of channels differs between dates, or from most scenes'.",
     "size_mismatch": "Its dates and labels differ in size.",
     "annotation_invalid": "A polygon, a run-length mask or a GeoJSON file cannot be drawn.",
-    "mask_coloured": "A change mask has bands that differ.",
+    "mask_coloured": "A change mask has bands that differ, or a palette that reads two ways.",
     "mask_ambiguous": "`mask.changed` is not set, and the masks allow several readings.",
 }
 CODES = (

@@ -43,7 +43,7 @@ CODES = (
     Code("under_budget", "warn", "Rounding leaves a visual below its pixel budget."),
     Code("exif_ignored", "warn", "A photograph's EXIF orientation is not applied."),
     Code("alpha_discarded", "warn", "An image's transparency is dropped."),
-    Code("sixteen_bit_clipped", "warn", "Grey levels above 255 are clipped."),
+    Code("sixteen_bit_clipped", "warn", "Grey levels above 255 turn white, or fractions black."),
     Code("video_ignored", "warn", "Under Ovis, a video beside images is left out."),
     Code("control_token", "warn", "A turn's text spells a control token."),
     Code("box_coordinates", "warn", "The text holds a box, and its image is resized."),

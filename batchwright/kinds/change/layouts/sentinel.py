@@ -88,6 +88,8 @@ def _oscd_dates(listing: Listing, path: str, findings: list[Finding]) -> dict[st
 
 def scan_peo(listing: Listing, layout: str) -> Iterator[Sample]:
     scenes, shares = _scenes(listing, _PEO_IMAGE), listing.settings.split
+    if shares.test:
+        listing.warn("The peo layout has no test split, so split.test has no effect.")
     videos = sorted(name for name, frames in scenes.items() if len(frames) > 1)
     random.Random(shares.seed).shuffle(videos)
     training = math.floor(round((1 - shares.valid) * len(videos), 6))

@@ -71,6 +71,7 @@ def read_mask(
 ) -> np.ndarray:
     """1, 0 or -1. A declared value outranks the file's nodata tag, which is often just 0."""
     by_index = 1 in (*encoding.unchanged, *encoding.changed) and 255 not in encoding.changed
+    _check_palette(raster, encoding, window)
     values, hidden = _mask_values(raster, window, by_index)
     changed, unchanged = _among(values, encoding.changed), _among(values, encoding.unchanged)
     unlabelled = ~(changed | unchanged)
@@ -89,6 +90,22 @@ def read_mask(
     if hidden is not None:
         labels[hidden] = IGNORE
     return labels
+
+
+def _check_palette(raster: Raster, encoding: Encoding, window: Window) -> None:
+    """An editor that makes its own palette may put the changes first, and black after them."""
+    palette = raster.palette
+    if palette is None or 0 not in encoding.unchanged or len(set(palette[0, :3])) == 1:
+        return
+    used = np.unique(raster.read([1], window)).tolist()
+    for index in set(used) - {*encoding.ignored, *encoding.unchanged}:
+        if index < len(palette) and not palette[index, :3].any():
+            raise Rejected(
+                "mask_coloured",
+                f"In the palette of {raster.name}, 0 is a colour and {index} is black, so either "
+                f"may mean no change. Save it in grey, or set mask.unchanged to [{index}] and "
+                "mask.changed to [0].",
+            )
 
 
 def _among(values: np.ndarray, wanted: Sequence[int]) -> np.ndarray:

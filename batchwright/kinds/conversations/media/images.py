@@ -41,7 +41,13 @@ def decode_image(file: IO[bytes], label: str, rules: Decoding) -> Decoded:
         non_finite = int((~np.isfinite(np.asarray(image))).sum()) if image.mode == "F" else 0
         if image.mode.startswith(("I", "F")):
             levels = np.asarray(image)
-            if rules.sixteen_bit and (image.mode.startswith("I;16") or levels.max() > 255):
+            if image.mode == "F" and 0 < levels.max() <= 1:
+                if rules.sixteen_bit:
+                    image = Image.fromarray(np.rint(levels.clip(0, 1) * 255).astype(np.uint8))
+                else:
+                    harm = "has grey levels from 0 to 1, which all turn black"
+                    harms.append(("sixteen_bit_clipped", f"{harm}. Set fixes.sixteen_bit"))
+            elif rules.sixteen_bit and (image.mode.startswith("I;16") or levels.max() > 255):
                 image = Image.fromarray(np.rint(levels.clip(0, 65535) / 257).astype(np.uint8))
             elif levels.max() > 255:
                 harm = f"has grey levels up to {levels.max():g}, and all above 255 turn white"
