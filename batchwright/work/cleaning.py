@@ -18,7 +18,7 @@ from batchwright.workspace import Workspace
 _PLACES = {
     "Measurements": ["cache/measurements.sqlite"],
     "File hashes": ["cache/files.sqlite", "cache/scans.sqlite"],
-    "Scratch files": ["scratch", "borrowed"],
+    "Scratch files": ["scratch", "borrowed", "prefect/storage"],
 }
 
 
