@@ -123,7 +123,8 @@ class KindTests:
         dataset = bw.open_dataset(_NAME, "train", workspace)
         assert len(set(dataset.ids)) == len(dataset)
         assert dataset.weights is not None and math.isclose(dataset.weights.sum(), 1)
-        assert len(pickled := pickle.dumps(dataset)) < 2000
+        pickled = pickle.dumps(dataset)
+        assert len(pickled) < 2000
         torch.testing.assert_close(_tensors(pickle.loads(pickled)[0]), _tensors(dataset[0]))
         assert _tensors(dataset.collate([dataset.as_filler(dataset[0])]))
 
