@@ -3,6 +3,6 @@ set -eu
 .venv/bin/pip check
 {
     echo "# What \`make setup\` installs. \`make pins\` writes it from .venv."
-    .venv/bin/pip freeze --exclude-editable --exclude uv --exclude atheris |
+    .venv/bin/python -I -m pip freeze --exclude-editable --exclude uv --exclude atheris |
         grep -viE '^(nvidia-|cuda-|triton=)' | sed 's/+[a-z0-9.]*$//'
 } >requirements.txt
