@@ -14,6 +14,8 @@ packages=$("$bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib
 if [ -n "${2:-}" ]; then
     "$bin/pip" install --quiet pytest "$(grep '^torch==' requirements.txt)"
 else
+    # transformers holds .venv at 0.x, but a plain install gets 1.x, which has another interface.
+    "$bin/pip" install --quiet --no-deps 'tokenizers>=1,<2'
     .venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))' >"$packages/deps.pth"
     sed "1s|.*|#!$bin/python|" .venv/bin/dvc >"$bin/dvc" && chmod +x "$bin/dvc"
 fi

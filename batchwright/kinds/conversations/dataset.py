@@ -16,10 +16,9 @@ from batchwright.loading.dataset import BuiltDataset
 from batchwright.store.shards import map_file
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
-
     from batchwright.display import Block
     from batchwright.kinds.conversations.from_source import SourceRenderer
+    from batchwright.kinds.conversations.tokenizing import Tokenizer
     from batchwright.store.built import Built
 
 
@@ -36,10 +35,10 @@ class BuiltConversations(ConversationItems, BuiltDataset):
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The one that made the ids."""
-        from tokenizers import Tokenizer
+        from batchwright.kinds.conversations.tokenizing import load_tokenizer
 
         if self._layout.profile != "processor":
-            return Tokenizer.from_str(self._model_files[:].decode("utf-8-sig"))
+            return load_tokenizer(self._model_files[:])
         from batchwright.kinds.conversations.profiles.processor import load_processor
 
         return load_processor(self._model_files[:]).tokenizer.backend_tokenizer

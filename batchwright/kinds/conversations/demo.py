@@ -6,15 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+from batchwright.kinds.conversations.demo_tokenizer import write_tokenizer
 
 _COLOURS = {"red": "#d93025", "green": "#188038", "blue": "#1a73e8", "yellow": "#f9ab00"}
 _SHAPES = ("circle", "square", "triangle")
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight")
-_CONTROL_TOKENS = (
-    *("<|endoftext|>", "<|im_start|>", "<|im_end|>"),
-    *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"),
-)
 _FRAMES = 4
 
 
@@ -45,22 +42,6 @@ def write_demo(folder: Path) -> dict[str, Any]:
         "tokenizer": "tokenizer.json",
         "profile": {**budgets, "min_frames": _FRAMES, "max_frames": _FRAMES},
     }
-
-
-def write_tokenizer(path: Path, texts: list[str]) -> None:
-    """Byte-level BPE whose merges spell the words of `texts`, from left to right."""
-    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    texts = [*texts, "system", "user", "assistant"]
-    words = sorted({word for text in texts for word, _ in splitter.pre_tokenize_str(text)})
-    merges = dict.fromkeys((word[:end], word[end]) for word in words for end in range(1, len(word)))
-    # A space binds first, or a word would merge without the space before it.
-    ordered = sorted(merges, key=lambda pair: not pair[0].startswith("\u0120"))
-    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, ordered)]
-    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, ordered))
-    tokenizer.pre_tokenizer, tokenizer.decoder = splitter, decoders.ByteLevel()
-    tokenizer.add_special_tokens(list(_CONTROL_TOKENS))
-    tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in ("<think>", "</think>")])
-    path.write_text(tokenizer.to_str(), encoding="utf-8")
 
 
 def _record(name: str, question: str, answer: str, **media: Any) -> dict[str, Any]:

@@ -18,11 +18,10 @@ from batchwright.kinds.conversations.layout import MODALITIES, Layout, unpack_to
 from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.media.visuals import Visual, opener_at, pictures, unpatched
 from batchwright.kinds.conversations.records import EMBEDDED
+from batchwright.kinds.conversations.tokenizing import Tokenizer, special_tokens
 from batchwright.samples import SPLITS, Sample
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
-
     from batchwright.kinds.conversations.batches.base import Rendered
     from batchwright.store.built import Built
 
@@ -82,8 +81,7 @@ def _second(pair: tuple[int, bool]) -> bool:
 def _spelt(ids: list[int], tokenizer: Tokenizer) -> Iterator[str]:
     """Text, with each run of visual tokens as a count."""
     names = {-300: "<visual>", -301: "<image>", -302: "</image>", -303: "<video>", -304: "</video>"}
-    added = tokenizer.get_added_tokens_decoder()
-    names |= {number: token.content for number, token in added.items() if token.special}
+    names |= special_tokens(tokenizer)
     for name, run in groupby(ids, names.get):
         some = list(run)
         if name is None:

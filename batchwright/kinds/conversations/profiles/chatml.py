@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from batchwright.errors import UsageError
 from batchwright.kinds.conversations.layout import Layout, pack_tokens
@@ -27,7 +26,12 @@ from batchwright.kinds.conversations.records import IMAGE_TAG, VIDEO_TAG, Record
 from batchwright.store.hashing import digest_of
 
 if TYPE_CHECKING:
-    from batchwright.kinds.conversations.settings import ConversationSettings
+    from batchwright.kinds.conversations.tokenizing import (
+        literal_encoder,
+        load_tokenizer,
+        special_tokens,
+    )
+from batchwright.kinds.conversations.settings import ConversationSettings
 
 START, END = "<|im_start|>", "<|im_end|>"
 _SPLIT_AT: dict[tuple[str, ...], re.Pattern[str]] = {
@@ -52,9 +56,8 @@ class ChatMLEncoder(Encoder):
     markup: boxes.Markup
 
     def __init__(self, settings: ConversationSettings, content: bytes) -> None:
-        self._content, self._tokenizer = content, _load(content)
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        super().__init__(settings, [token.content for token in added if token.special])
+        self._content, self._tokenizer = content, load_tokenizer(content)
+        super().__init__(settings, list(special_tokens(self._tokenizer).values()))
         profile, pad_token = self.profile, settings.pad_token or "<|endoftext|>"
         self._ends = [self._id(START), self._id(END)]
         if (pad_id := self._tokenizer.token_to_id(pad_token)) is None or pad_id in self._ends:
@@ -151,8 +154,8 @@ class ChatMLEncoder(Encoder):
         ids, rest = self._ids(header[:own_end]), header[own_end:] + value
         # So must those that we have written around boxes, which the split leaves at odd places.
         for place, piece in enumerate(self._box_marks.split(rest) if has_boxes else [rest]):
-            tokenizer = self._tokenizer if place % 2 else self._literal
-            ids += tokenizer.encode(piece, add_special_tokens=False).ids
+            encode = self._tokenizer.encode if place % 2 else self._encode_literally
+            ids += encode(piece, add_special_tokens=False).ids
         return ids + self._ids(f"{END}\n" if is_last else "")
 
     def _assemble(
@@ -211,19 +214,5 @@ class ChatMLEncoder(Encoder):
         return ids[0]
 
     @cached_property
-    def _literal(self) -> Tokenizer:
-        tokenizer = _load(self._content)
-        tokenizer.encode_special_tokens = True
-        return tokenizer
-
-
-def _load(content: bytes) -> Tokenizer:
-    try:
-        tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
-    except Exception as error:  # tokenizers raises nothing narrower.
-        raise UsageError(
-            f"`tokenizer` is not a Hugging Face tokenizer.json ({str(error)[:100]}). Correct it."
-        ) from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+    def _encode_literally(self) -> Callable[..., Any]:
+        return literal_encoder(self._content)
