@@ -23,15 +23,15 @@ from batchwright.kinds.conversations.profiles import boxes
 from batchwright.kinds.conversations.profiles.base import Encoded, Encoder, placeholder_values
 from batchwright.kinds.conversations.profiles.sizing import Sizing
 from batchwright.kinds.conversations.records import IMAGE_TAG, VIDEO_TAG, Record
+from batchwright.kinds.conversations.tokenizing import (
+    literal_encoder,
+    load_tokenizer,
+    special_tokens,
+)
 from batchwright.store.hashing import digest_of
 
 if TYPE_CHECKING:
-    from batchwright.kinds.conversations.tokenizing import (
-        literal_encoder,
-        load_tokenizer,
-        special_tokens,
-    )
-from batchwright.kinds.conversations.settings import ConversationSettings
+    from batchwright.kinds.conversations.settings import ConversationSettings
 
 START, END = "<|im_start|>", "<|im_end|>"
 _SPLIT_AT: dict[tuple[str, ...], re.Pattern[str]] = {
