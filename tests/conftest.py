@@ -23,3 +23,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "pipeline")

@@ -89,7 +89,7 @@ def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root
         eventually(lambda: log.exists() and "blocked" in log.read_text())
         time.sleep(1)
         process.send_signal(number)
-        assert process.wait() in (128 + number, -number)
+        assert process.wait(120) in (128 + number, -number)
         assert "Traceback" not in process.log.read_text()
         eventually(lambda: not left_running(root), 60)
         tries.update(decoded(root))

@@ -1,6 +1,7 @@
 """Runs the installed commands as a user does, in an environment that is not activated."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -50,6 +51,8 @@ def start(folder, *words, **variables):
             stdout=file,
             stderr=file,
             start_new_session=True,
+            # A shell's background jobs, and so their children, ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     process.log = log
     return process
