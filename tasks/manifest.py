@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from batchwright import terminal
+from batchwright.chunks import batched
 from batchwright.context import Context
 from batchwright.errors import SourceError, UsageError
 from batchwright.samples import Sample
@@ -17,7 +18,6 @@ from batchwright.store.file_index import FileIndex
 from batchwright.store.hashing import digest_of, sha256_file, write_atomically, write_json
 from batchwright.store.scan_memo import ScanMemo
 from batchwright.tasks.borrowing import Lender
-from batchwright.work.measuring import batched
 from batchwright.work.parallel import paths_of
 from batchwright.workspace import STAGES
 

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from batchwright.chunks import batched
 from batchwright.findings import Finding
 from batchwright.samples import Sample
 
 _SCHEMA = pa.schema([(name, pa.large_string()) for name in ("id", "digest", "sample")])
-_GROUP_ROWS, _GROUP_BYTES = 8192, 32 << 20
+_GROUP_ROWS = 8192
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -24,7 +25,7 @@ def valid_unicode(text: str) -> str:
 def write_samples(samples: Iterable[Sample], path: Path) -> int:
     count = 0
     with pq.ParquetWriter(path, _SCHEMA, compression="zstd", use_dictionary=False) as writer:
-        for rows in _row_groups(samples):
+        for rows in batched(map(_row, samples), _GROUP_ROWS, lambda row: len(row[2])):
             columns = [_string_array(column) for column in zip(*rows, strict=True)]
             writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=_SCHEMA))
             count += len(rows)
@@ -38,17 +39,9 @@ def _string_array(strings: tuple[bytes, ...]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(strings), buffers)
 
 
-def _row_groups(samples: Iterable[Sample]) -> Iterator[list[tuple[bytes, bytes, bytes]]]:
-    rows, nbytes = [], 0
-    for s in samples:
-        body = _encode([s.files, s.spec, s.split, s.columns, s.findings, s.digests, s.positional])
-        rows.append((valid_unicode(s.id).encode(), s.digest.encode(), body.encode()))
-        nbytes += len(body)
-        if len(rows) == _GROUP_ROWS or nbytes > _GROUP_BYTES:
-            yield rows
-            rows, nbytes = [], 0
-    if rows:
-        yield rows
+def _row(s: Sample) -> tuple[bytes, bytes, bytes]:
+    body = _encode([s.files, s.spec, s.split, s.columns, s.findings, s.digests, s.positional])
+    return valid_unicode(s.id).encode(), s.digest.encode(), body.encode()
 
 
 def count_samples(path: Path) -> int:

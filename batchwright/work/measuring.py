@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from batchwright.chunks import batched
 from batchwright.errors import BatchwrightError, Rejected
 from batchwright.samples import Accepted, Measurement, Sample
 from batchwright.store.cache import Cache
@@ -17,20 +18,6 @@ if TYPE_CHECKING:
     from batchwright.workspace import Workspace
 
 T = TypeVar("T")
-_BATCH_BYTES = 32 << 20
-
-
-def batched(items: Iterable[T], size: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
-    """Lists of `size` items, or of fewer where they weigh many bytes."""
-    batch, nbytes = [], 0
-    for item in items:
-        batch.append(item)
-        nbytes += weigh(item)
-        if len(batch) == size or nbytes > _BATCH_BYTES:
-            yield batch
-            batch, nbytes = [], 0
-    if batch:
-        yield batch
 
 
 def measurement_cache(workspace: Workspace) -> Cache:
