@@ -67,3 +67,9 @@ def test_a_source_versioned_with_dvc_add_stays_fresh(built, tmp_path):
     shutil.rmtree(root / "raw")
     call(root, "dvc", "checkout")
     assert "t (text): fresh" in call(root, "batchwright", "status").stdout
+
+
+@pytest.mark.parametrize("shell", ["/bin/bash", "/bin/sh"])
+def test_dvc_finds_the_installation_that_it_is_part_of_under_any_shell(built, shell, tmp_path):
+    root = shutil.copytree(built, tmp_path / "w", ignore=shutil.ignore_patterns(".batchwright"))
+    call(root, "dvc", "repro", "manifest@t", SHELL=shell)
