@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import chisquare
 
 from batchwright.bpe import apply_bpe
+from batchwright.bpe.kernels import scramble
 from batchwright.bpe.table import MergeTable
 from tests.bpe import reference
 
@@ -32,6 +33,13 @@ def test_results_follow_the_defined_distribution(draws, dropout):
     assert set(counts) == set(chances)
     expected = [DRAWS * chance for chance in chances.values()]
     assert chisquare([counts[result] for result in chances], expected).pvalue > 0.001
+
+
+def test_scramble_is_still_splitmix64():
+    """Kernels in other files cache it, and would not notice an edit."""
+    states = np.arange(1, 4, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    from_seed_0 = [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]
+    assert scramble.py_func(states).tolist() == from_seed_0
 
 
 def test_full_dropout_merges_nothing():

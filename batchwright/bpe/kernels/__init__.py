@@ -1,13 +1,14 @@
 """The compiled loops. They check nothing: their callers do.
 
 Numba's cache notices a change only in a kernel's own file, so kernels call no other file's.
-`prefetch` is exempt: it cannot change a result.
+The two here are exempt: `prefetch` cannot change a result, and `scramble` must never change.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
@@ -24,6 +25,14 @@ def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call: it is cached with them, and needs no Python wrapper."""
     options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(function, **options)
+
+
+@helper
+def scramble(state: np.uint64) -> np.uint64:
+    """SplitMix64's output function. Stored sketches and seeded dropout depend on every bit."""
+    state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return state ^ state >> np.uint64(31)
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:

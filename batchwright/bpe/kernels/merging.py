@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwright.bpe.kernels import helper, kernel
+from batchwright.bpe.kernels import helper, kernel, scramble
 
 BLOCK = 8192  # Ids merged at a time, so that the working arrays stay in the processor's cache.
 GROUP = 32  # Queues that share a flag, so that a short stream need not visit every merge.
@@ -57,18 +57,10 @@ def _rank(pairs: np.ndarray, slots: np.ndarray, left: int, right: int) -> int:
 
 
 @helper
-def _mix(state: np.uint64) -> np.uint64:
-    """SplitMix64's output function."""
-    state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return state ^ state >> np.uint64(31)
-
-
-@helper
 def _uniform(key: np.uint64, position: int, rank: int) -> float:
     """A function of the occurrence alone, so that blocks and threads cannot change a draw."""
     counter = np.uint64(position << RANK_BITS | rank)
-    bits = _mix(_mix(key + counter * np.uint64(0x9E3779B97F4A7C15)) ^ key)
+    bits = scramble(scramble(key + counter * np.uint64(0x9E3779B97F4A7C15)) ^ key)
     return float(bits >> np.uint64(11)) / 2.0**53
 
 
@@ -81,7 +73,7 @@ def merge_streams(
     ends = np.zeros(len(offsets), np.int64)
     heads = np.zeros(len(table.pairs), np.int32)
     tails = np.empty(len(table.pairs), np.int32)
-    key, written = _mix(seed), 0
+    key, written = scramble(seed), 0
     for stream in range(len(offsets) - 1):
         start, end = offsets[stream], offsets[stream + 1]
         while start < end:

@@ -2,17 +2,9 @@
 
 import numpy as np
 
-from batchwright.bpe.kernels import helper, kernel
+from batchwright.bpe.kernels import kernel, scramble
 
 INTERVALS = 8  # A byte each, so that a run fills 64 bits.
-
-
-@helper
-def _mix(state: np.uint64) -> np.uint64:
-    """SplitMix64's output function."""
-    state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return state ^ state >> np.uint64(31)
 
 
 @kernel
@@ -20,7 +12,7 @@ def min_hashes(voices: np.ndarray, pitches: np.ndarray, count: int) -> np.ndarra
     """One byte of each of `count` least hashes, or none if no voice has a whole run."""
     factors, terms = np.empty(count, np.uint32), np.empty(count, np.uint32)
     for k in range(count):
-        bits = _mix(np.uint64(k + 1))
+        bits = scramble(np.uint64(k + 1))
         factors[k], terms[k] = bits >> np.uint64(32) | np.uint64(1), bits
     least = np.full(count, 2**32 - 1, np.uint32)
     run, length, found = np.uint64(0), 0, False
@@ -28,10 +20,10 @@ def min_hashes(voices: np.ndarray, pitches: np.ndarray, count: int) -> np.ndarra
         run = run << np.uint64(8) | np.uint64(128 + pitches[at] - pitches[at - 1])
         length = length + 1 if voices[at] == voices[at - 1] else 0
         if length >= INTERVALS:
-            hashed, found = np.uint32(_mix(run) >> np.uint64(32)), True
+            hashed, found = np.uint32(scramble(run) >> np.uint64(32)), True
             for k in range(count):
                 least[k] = min(least[k], np.uint32(hashed * factors[k] + terms[k]))
     signature = np.empty(count if found else 0, np.uint8)
     for k in range(len(signature)):
-        signature[k] = _mix(np.uint64(least[k])) >> np.uint64(56)
+        signature[k] = scramble(np.uint64(least[k])) >> np.uint64(56)
     return signature
