@@ -20,9 +20,9 @@ def id_dtype(vocab_size: int) -> type[np.integer]:
     return np.uint16 if vocab_size <= 2**16 else np.int32
 
 
-def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
     if not _is_integer(value) or value < least or (most is not None and value > most):
-        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        bounds = f"from {least} up" if most is None else f"from {least} to {most}"
         raise UsageError(f"{name} must be a whole number {bounds}, not {value!r}.")
     return int(value)
 

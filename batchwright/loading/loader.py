@@ -7,11 +7,12 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader
 
+from batchwright.bpe.checks import whole_number
 from batchwright.errors import UsageError
 from batchwright.loading.batch import Collator
 from batchwright.loading.dataset import ItemDataset
 from batchwright.loading.keyed import key_of
-from batchwright.loading.order import Order, whole_number
+from batchwright.loading.order import Order
 from batchwright.loading.sampler import ShareSampler
 
 

@@ -8,16 +8,17 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, permutations
 from numbers import Real
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
+from batchwright.bpe.checks import whole_number
 from batchwright.errors import UsageError
 from batchwright.loading.dataset import BuiltDataset, Item, ItemDataset
 from batchwright.loading.draws import Draws, Mixed, Shuffled
-from batchwright.loading.order import whole_number
 from batchwright.samples import SPLITS
 from batchwright.store.hashing import digest_of
+from batchwright.store.strings import LazyStrings
 from batchwright.terminal import counted
 
 _SHARED = ("vocab_size", "pad_id", "tokenizer", "normalize")
@@ -109,7 +110,7 @@ class Mixture(ItemDataset):
         return self.parts[0].as_filler(item)
 
 
-class _JoinedIds(Sequence[str]):
+class _JoinedIds(LazyStrings):
     """A workspace dataset's ids get its name in front, since two datasets may use the same ids."""
 
     def __init__(self, parts: Sequence[ItemDataset]) -> None:
@@ -122,13 +123,7 @@ class _JoinedIds(Sequence[str]):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        if isinstance(index, slice):
-            return [self[place] for place in range(len(self))[index]]
+    def _at(self, index: int) -> str:
         part, index = self.locate(range(len(self))[index])
         prefix = f"{part.built.name}:" if isinstance(part, BuiltDataset) else ""
         return prefix + part.ids[index]

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from batchwright.bpe.checks import whole_number
 from batchwright.errors import UsageError, unknown
 from batchwright.loading.batch import Share
 from batchwright.loading.dataset import ItemDataset
@@ -116,12 +116,6 @@ class Order:
                 f"of {dataset.ids[longest]}, not {length}. Items are never cut."
             )
         return Packed(self.draws, lengths, length)
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
 
 
 def _draws(dataset: ItemDataset, weights: Any, shuffle: bool | None) -> Draws:

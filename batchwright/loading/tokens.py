@@ -1,4 +1,4 @@
-"""Joins token items, which hold `input_ids`, `attention_mask` and `labels`, into batches."""
+"""Token items, which hold `input_ids`, `attention_mask` and `labels`, and their batches."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +7,33 @@ import numpy as np
 import torch
 
 from batchwright.errors import UsageError
+from batchwright.loading.dataset import Item, ItemDataset
 
 IGNORED = -100
 """The label that torch's cross entropy skips."""
+
+
+class TokenItems(ItemDataset):
+    """Pads, packs and makes filler for a Dataset whose `read` returns a `token_item`."""
+
+    vocab_size: int
+    pad_id: int
+
+    def collate(self, items: Sequence[Item]) -> dict[str, Any]:
+        return pad_batch(items, self.pad_id)
+
+    def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
+        return pack_batch(rows, length, self.pad_id)
+
+    def as_filler(self, item: Item) -> Item:
+        return without_labels(item)
+
+
+def token_item(ids: np.ndarray, untrained: int = 0) -> Item:
+    """An item whose labels are its ids, but for the first `untrained`."""
+    labels = ids.astype(np.int64)
+    labels[:untrained] = IGNORED
+    return _tensors(ids.astype(np.int64), np.ones(len(ids), np.bool_), labels)
 
 
 def pad_batch(
@@ -29,11 +53,11 @@ def pad_batch(
         input_ids[row, :length] = tokens[row]
         labels[row, :length] = _per_token(item, "labels", length)
         mask[row, :length] = _per_token(item, "attention_mask", length)
-    return _padded(input_ids, mask, labels)
+    return _tensors(input_ids, mask, labels)
 
 
 def pad_ids(rows: Sequence[np.ndarray], pad_id: int, untrained: int = 0) -> dict[str, Any]:
-    """`pad_batch` for items whose labels are their ids, but for the first `untrained` of each."""
+    """What `pad_batch` makes of each row's `token_item`, in one step."""
     input_ids = np.full((len(rows), max(map(len, rows))), pad_id, np.int64)
     labels = np.full(input_ids.shape, IGNORED, np.int64)
     mask = np.zeros(input_ids.shape, np.bool_)
@@ -41,7 +65,7 @@ def pad_ids(rows: Sequence[np.ndarray], pad_id: int, untrained: int = 0) -> dict
         real = place, slice(len(row))
         input_ids[real], labels[real], mask[real] = row, row, True
     labels[:, :untrained] = IGNORED
-    return _padded(input_ids, mask, labels)
+    return _tensors(input_ids, mask, labels)
 
 
 def pack_batch(
@@ -95,7 +119,7 @@ def without_labels(item: Mapping[str, Any]) -> dict[str, Any]:
     return {**item, "labels": torch.full((len(item["labels"]),), IGNORED)}
 
 
-def _padded(input_ids: np.ndarray, mask: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def _tensors(input_ids: np.ndarray, mask: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     return {
         "input_ids": torch.from_numpy(input_ids),
         "attention_mask": torch.from_numpy(mask),

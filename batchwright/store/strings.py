@@ -1,5 +1,6 @@
 """Many strings in two arrays, so that DataLoader workers share them rather than copy them."""
 
+from abc import abstractmethod
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
@@ -16,15 +17,12 @@ def pack_strings(strings: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(text, np.uint8), np.array(offsets, np.int64)
 
 
-class Strings(Sequence[str]):
-    """Reads like a list of strings: those at `rows` of what `pack_strings` made."""
+class LazyStrings(Sequence[str]):
+    """Reads like a list of strings, and makes each when it is asked for."""
 
-    def __init__(self, text: np.ndarray, offsets: np.ndarray, rows: np.ndarray | None = None):
-        self._text, self._offsets = text, offsets
-        self._rows = range(len(offsets) - 1) if rows is None else rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
+    @abstractmethod
+    def _at(self, index: int) -> str:
+        """Takes negative indices, and raises IndexError, as a list does."""
 
     @overload
     def __getitem__(self, index: int) -> str: ...
@@ -33,11 +31,25 @@ class Strings(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self[place] for place in range(len(self))[index]]
-        row = self._rows[index]
-        return self._text[self._offsets[row] : self._offsets[row + 1]].tobytes().decode()
+        return self._at(index)
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} strings: {self[:3]}>"
+
+
+class Strings(LazyStrings):
+    """Those at `rows` of what `pack_strings` made."""
+
+    def __init__(self, text: np.ndarray, offsets: np.ndarray, rows: np.ndarray | None = None):
+        self._text, self._offsets = text, offsets
+        self._rows = range(len(offsets) - 1) if rows is None else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _at(self, index: int) -> str:
+        row = self._rows[index]
+        return self._text[self._offsets[row] : self._offsets[row + 1]].tobytes().decode()

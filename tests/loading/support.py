@@ -8,24 +8,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
 import batchwright as bw
-from batchwright.loading.dataset import ItemDataset
-from batchwright.loading.tokens import pack_batch, pad_batch, without_labels
+from batchwright.loading.tokens import TokenItems, token_item
 from tests.support import REPOSITORY
 
 PAD = 0
 VOCAB_SIZE = 1000
 
 
-class Toy(ItemDataset):
+class Toy(TokenItems):
     """An item's first token is `first` plus its index. The others are its augmentation."""
 
     kind = "toy"
     random = True
     vocabulary = "toy"
     vocab_size = VOCAB_SIZE
+    pad_id = PAD
     batch_size = 4
 
     def __init__(self, size=22, split="train", weights=None, first=1, lengths=None):
@@ -36,18 +35,9 @@ class Toy(ItemDataset):
         self.weights, self.weighted = weights, weights is not None
 
     def read(self, index, rng):
-        tokens = torch.from_numpy(rng.integers(1, VOCAB_SIZE, self.lengths[index]))
+        tokens = rng.integers(1, VOCAB_SIZE, self.lengths[index])
         tokens[0] = self.first + index
-        return {"input_ids": tokens, "attention_mask": tokens > 0, "labels": tokens.clone()}
-
-    def collate(self, items):
-        return pad_batch(items, PAD)
-
-    def collate_packed(self, rows, length):
-        return pack_batch(rows, length, PAD)
-
-    def as_filler(self, item):
-        return without_labels(item)
+        return token_item(tokens)
 
 
 def orders():

@@ -41,6 +41,12 @@ def test_items_come_from_the_part_that_their_id_names():
         assert [f"item{first}" for first in batch["input_ids"][:, 0].tolist()] == batch.ids
 
 
+def test_a_mixtures_ids_read_like_a_list():
+    ids = bw.mix({Toy(2): 1, Toy(2, first=101): 1}).ids
+    assert ids == ["item1", "item2", "item101", "item102"]
+    assert (ids[-1], ids[1:3], ids[::-3]) == ("item102", ["item2", "item101"], ["item102", "item1"])
+
+
 def test_held_out_parts_are_each_seen_once():
     a, b = Toy(3, "valid"), Toy(9, "valid", first=101)
     assert ids_of(bw.create_loader(bw.mix({a: 0.99, b: 0.01}))) == a.ids + b.ids

@@ -7,27 +7,26 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from batchwright.kinds.midi.augmenting import Augmentation
 from batchwright.kinds.midi.tokenizer import Tokenizer
 from batchwright.kinds.midi.vocabulary import BAR_END, BAR_START, PAD, PHRASE_END, PHRASE_START
 from batchwright.loading.dataset import BuiltDataset, Item
-from batchwright.loading.tokens import IGNORED, pack_batch, pad_batch, pad_ids, without_labels
+from batchwright.loading.tokens import IGNORED, TokenItems, pad_ids, token_item
 
 if TYPE_CHECKING:
     from batchwright.display import Block
     from batchwright.store.built import Built
 
 
-class MidiDataset(BuiltDataset):
+class MidiDataset(TokenItems, BuiltDataset):
     """Item `song.mid#2` is the third window of that file. `augment=False` gives it as stored."""
 
     pad_id = PAD
 
     def __init__(self, built: Built, split: str, *, augment: bool = True) -> None:
         super().__init__(built, split, augment=augment)
-        self.vocab_size: int = built.info["vocab_size"]
+        self.vocab_size = built.info["vocab_size"]
         self._tokenizer_file = built.path("bpe", "tokenizer.json").read_bytes()
         self._prefix = sum(map(len, built.settings["conditioning"].values()))
         chosen = built.settings["augment"]
@@ -49,28 +48,13 @@ class MidiDataset(BuiltDataset):
         window = self.built.shards[self._part[row]][start : start + self._size[row]]
         if rng is not None:
             window = self._augmentation.apply(window, self.tokenizer, self._reserved[row], rng)
-        ids, labels = window.astype(np.int64), window.astype(np.int64)
-        labels[: self._prefix] = IGNORED
-        return {
-            "input_ids": torch.from_numpy(ids),
-            "attention_mask": torch.from_numpy(np.ones(len(ids), np.bool_)),
-            "labels": torch.from_numpy(labels),
-        }
+        return token_item(window, self._prefix)
 
     def read_batch(self, indices: Sequence[int]) -> dict[str, Any]:
         rows, shards = self.rows[list(indices)], self.built.shards
         columns = (column[rows].tolist() for column in (self._part, self._start, self._size))
         windows = [shards[part][at : at + size] for part, at, size in zip(*columns, strict=True)]
         return pad_ids(windows, PAD, self._prefix)
-
-    def collate(self, items: Sequence[Item]) -> dict[str, Any]:
-        return pad_batch(items, PAD)
-
-    def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
-        return pack_batch(rows, length, PAD)
-
-    def as_filler(self, item: Item) -> Item:
-        return without_labels(item)
 
     def measure_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         ids, mask = batch["input_ids"].numpy(), batch["attention_mask"].numpy()

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from batchwright import bpe
 from batchwright.display import Block, Passage
 from batchwright.loading.dataset import BuiltDataset, Item
-from batchwright.loading.tokens import pack_batch, pad_batch, without_labels
+from batchwright.loading.tokens import TokenItems, token_item
 from batchwright.store.built import Built
 from batchwright_text import PAD
 
 
-class TextDataset(BuiltDataset):
+class TextDataset(TokenItems, BuiltDataset):
     def __init__(self, built: Built, split: str) -> None:
         super().__init__(built, split)
         self.vocab_size, self.pad_id = built.info["vocab_size"], PAD
@@ -23,18 +22,7 @@ class TextDataset(BuiltDataset):
     def read(self, index: int, rng: np.random.Generator | None) -> Item:
         row = self.rows[index]
         part, start, length = (self.built.arrays[key][row] for key in ("part", "start", "length"))
-        ids = torch.from_numpy(self.built.shards[part][start : start + length].astype(np.int64))
-        mask = torch.ones(len(ids), dtype=torch.bool)
-        return {"input_ids": ids, "attention_mask": mask, "labels": ids.clone()}
-
-    def collate(self, items: Sequence[Item]) -> dict[str, Any]:
-        return pad_batch(items, PAD)
-
-    def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
-        return pack_batch(rows, length, PAD)
-
-    def as_filler(self, item: Item) -> Item:
-        return without_labels(item)
+        return token_item(self.built.shards[part][start : start + length])
 
     def measure_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         return {"largest_id": int(batch["input_ids"].max())}
