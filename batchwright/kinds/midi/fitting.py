@@ -12,18 +12,17 @@ import numpy as np
 
 from batchwright.bpe.storage import loads
 from batchwright.errors import UsageError, unknown
+from batchwright.kinds.midi import conditioning
 from batchwright.kinds.midi.learning import learn, sample_streams, write_tables
 from batchwright.kinds.midi.settings import MidiSettings
 from batchwright.kinds.midi.tokenizer import Tokenizer
 from batchwright.kinds.midi.vocabulary import Vocabulary
 from batchwright.params import dataset_entries
-from batchwright.terminal import counted
 
 if TYPE_CHECKING:
     from batchwright.context import Context
 
 TOKENIZER, USES = "tokenizer.json", "uses.npy"
-_NO_VALUE = "?"
 cached_vocabulary = cache(Vocabulary)  # Its tables take longer to make than a piece to encode.
 
 
@@ -93,38 +92,19 @@ def _frozen_tokenizer(content: bytes, origin: str, settings: MidiSettings) -> To
     return tokenizer
 
 
-def _conditions(context: Context[MidiSettings]) -> dict[str, list[str | None]]:
-    """For each conditioning column, the token name of each sample; None for rejected ones."""
-    if not (columns := context.settings.conditioning.columns):
-        return {}
-    table = context.table(["split", *columns])
-    accepted = table["split"].notna().tolist()
-    conditions: dict[str, list[str | None]] = {}
-    for column in columns:
-        values = table[column].astype(object).where(table[column].notna(), "").tolist()
-        names = (f"{column}={_NO_VALUE if value == '' else value}" for value in values)
-        conditions[column] = [n if kept else None for n, kept in zip(names, accepted, strict=True)]
-    return conditions
-
-
 def fit(context: Context[MidiSettings], folder: Path) -> dict[str, float]:
     settings, bpe = context.settings, context.settings.bpe
     pieces = ((one.sample.id, one.measurement.data) for one in context.accepted("train"))
-    conditions = _conditions(context)
     streams, note = sample_streams(pieces, bpe.max_tokens, bpe.seed)
     if bpe.merges is None:
-        names = [
-            name
-            for column, values in conditions.items()
-            for name in sorted({f"{column}={_NO_VALUE}", *filter(None, values)})
-        ]
+        names = conditioning.token_names(context)
         tokenizer = learn(_blank(settings, names), streams, bpe.n_merges, bpe.min_pair_count)
         if note:
             context.warn(f"{note} Raise bpe.max_tokens to use more.")
     else:
         content = context.input("bpe.merges").read_bytes()
         tokenizer = _frozen_tokenizer(content, "the table", settings)
-        _check_conditions(conditions, tokenizer, context.warn)
+        conditioning.check_frozen(context, tokenizer)
     write_tables(tokenizer, folder / "merges.json", folder / "vocabulary.txt", folder / TOKENIZER)
     merged, _ = tokenizer.table.apply_flat(*streams)
     np.save(folder / USES, np.bincount(merged, minlength=tokenizer.vocab_size).astype("<i8"))
@@ -136,34 +116,3 @@ def fit(context: Context[MidiSettings], folder: Path) -> dict[str, float]:
         "merged_tokens": len(merged),
         "compression": round(len(streams.ids) / len(merged), 3),
     }
-
-
-def _check_conditions(
-    conditions: dict[str, list[str | None]], tokenizer: Tokenizer, warn: Callable[[str], None]
-) -> None:
-    for column, values in conditions.items():
-        blank = f"{column}={_NO_VALUE}"
-        if new := sorted(set(filter(None, values)).difference(tokenizer.vocabulary.extra)):
-            if blank not in tokenizer.vocabulary.extra:
-                raise UsageError(
-                    f"The vocabulary of bpe.merges has no token {new[0]!r}. Name a dataset that "
-                    f"conditions on {column}, or its tokenizer.json, or remove bpe.merges."
-                )
-            warn(
-                f"The frozen vocabulary lacks {counted(len(new), 'value')} of {column}, such as "
-                f"{new[0]!r}. Their windows start with {blank!r}."
-            )
-
-
-def prefixes(context: Context[MidiSettings], tokenizer: Tokenizer) -> Callable[[int], list[int]]:
-    """From a sample's row to the ids that start each of its windows."""
-    fixed = [tokenizer.token_id(name) for name in context.settings.conditioning.tokens]
-    known, conditions = set(tokenizer.vocabulary.extra), _conditions(context)
-
-    def prefix(row: int) -> list[int]:
-        return fixed + [
-            tokenizer.token_id(str(names[row]) if names[row] in known else f"{column}={_NO_VALUE}")
-            for column, names in conditions.items()
-        ]
-
-    return prefix

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchwright.kinds.midi.fitting import TOKENIZER, prefixes
+from batchwright.kinds.midi.conditioning import prefixes
+from batchwright.kinds.midi.fitting import TOKENIZER
 from batchwright.kinds.midi.tokenizer import Tokenizer
 from batchwright.kinds.midi.windows import cut_windows, reserved_lengths, room_for
 from batchwright.samples import Index, Part

@@ -1,52 +1,17 @@
-"""Reads a dataset's own table of files and splits, such as MAESTRO's CSV or JSON."""
+"""Matches the rows of listings to samples, and gives those their splits and columns."""
 
-import json
 import posixpath
-import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from batchwright.errors import SourceError, is_machine_fault
+from batchwright.errors import SourceError
+from batchwright.kinds.midi.listing_files import read_columns
 from batchwright.samples import SPLITS, Sample, split_named
 from batchwright.terminal import counted
-from batchwright.validation.spreadsheet import decode_text, read_csv
 
-_EXTENSIONS = (".csv", ".tsv", ".json", ".jsonl")
-_MAX_DEPTH, _HEAD_BYTES, _HEAD_LINES = 2, 2**16, 30
 _MAX_FOLDERS_ABOVE = 32
-_IN_JSON = re.compile(rb'(?i)"split"\s*:|"train(?:ing)?"\s*:\s*\[')
-_IN_HEADER = re.compile(rb'(?i)(?:^|[,;\t|])[ "]*split[ "]*(?:[,;\t|]|$)')
-
-
-def may_be_listing(name: str) -> bool:
-    return name.lower().endswith(_EXTENSIONS) and name.count("/") <= _MAX_DEPTH
-
-
-def mentions_splits(content: bytes) -> bool:
-    # Without its zero bytes and its mark, the ASCII in UTF-16 reads as ASCII.
-    text = content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return bool(_IN_JSON.search(text)) or _has_header(text)
-
-
-def _has_header(text: bytes) -> bool:
-    return any(map(_IN_HEADER.search, text[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]))
-
-
-def keep_if_listing(path: Path, name: str, tables: dict[str, bytes]) -> None:
-    try:
-        with path.open("rb") as file:
-            # JSON may hold one whole column after another.
-            content = file.read(-1 if name.lower().endswith(".json") else _HEAD_BYTES)
-            if mentions_splits(content):
-                tables[name] = content + file.read()
-    except OSError as error:
-        if is_machine_fault(error):
-            raise
-        if not isinstance(error, FileNotFoundError):
-            raise SourceError(f"Cannot read {path}: {error.strerror}. Set listing: none.") from None
 
 
 def apply_listings(
@@ -59,7 +24,7 @@ def apply_listings(
     places, unused = _places(ids), []
     given: dict[int, str] = {}
     for origin, content in tables.items():
-        columns = _read_columns(content, origin)
+        columns = read_columns(content, origin)
         has_column, splits = "split" in columns, columns.pop("split", [])
         matches = _matched_rows(columns, ids, places, posixpath.dirname(origin)) if splits else []
         names_files = any(place is not None for place in matches)
@@ -102,49 +67,6 @@ def _split_in(value: Any, origin: str) -> str | None:
     raise SourceError(
         f"{origin} has the split {value!r}. Use {', '.join(SPLITS)}, or set listing: none."
     )
-
-
-def _read_columns(content: bytes, origin: str) -> dict[str, list[Any]]:
-    text = decode_text(content, origin)
-    if not (text.lstrip().startswith(("{", "[")) or origin.lower().endswith((".json", ".jsonl"))):
-        return read_csv(text, "split", origin) if _has_header(text.encode()) else {}
-    try:
-        try:
-            value = json.loads(text)
-        except json.JSONDecodeError:
-            value = [json.loads(line) for line in text.split("\n") if line.strip()]
-    except (ValueError, RecursionError):
-        raise SourceError(f"{origin} is not valid JSON. Mend it, or set listing: none.") from None
-    records = [record for record in _records(value) if isinstance(record, dict)]
-    names = dict.fromkeys(name for record in records for name in record)
-    return {
-        "split" if name.lower() == "split" else name: [record.get(name) for record in records]
-        for name in names
-    }
-
-
-def _records(value: Any) -> Iterable[Any]:
-    """From a list of rows, a mapping of columns, of files to rows, or of splits to files."""
-    if not isinstance(value, dict):
-        return value
-    if (key := next((key for key in value if key.lower() == "split"), None)) is not None:
-        columns = {
-            name: dict(enumerate(cells)) if isinstance(cells, list) else cells
-            for name, cells in value.items()
-            if isinstance(cells, list | dict)
-        }
-        rows = columns.get(key)
-        if rows is None:
-            return [value]
-        return [{name: cells.get(row) for name, cells in columns.items()} for row in rows]
-    records: list[Any] = []
-    for name, inner in value.items():
-        if isinstance(inner, dict):
-            records.append({"file": name, **inner})
-        elif isinstance(inner, list):
-            own = {"split": name} if split_named(name) else {}
-            records += [{**own, **(r if isinstance(r, dict) else {"file": r})} for r in inner]
-    return records
 
 
 def _spelling(value: Any) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from batchwright.errors import Rejected, SourceError
 from batchwright.findings import Finding
 from batchwright.kinds.files import is_litter, walk
-from batchwright.kinds.midi import archives, listings
+from batchwright.kinds.midi import archives, listing_files, listings
 from batchwright.kinds.midi.score import Limits, too_large
 from batchwright.samples import Sample, split_named
 from batchwright.store.hashing import digest_of
@@ -65,8 +65,8 @@ def list_files(
                 if not source.is_dir():
                     raise SourceError(f"{source}: {fault.message}") from None
                 yield Sample(file, [file], findings=[Finding(fault.code, fault.message)]), None
-        elif tables is not None and listings.may_be_listing(file):
-            listings.keep_if_listing(root / file, file, tables)
+        elif tables is not None and listing_files.may_be_listing(file):
+            listing_files.keep_if_listing(root / file, file, tables)
 
 
 def _in_archive(
@@ -75,7 +75,7 @@ def _in_archive(
     seen: Counter[str] = Counter()
     for member in archives.members(root / file, limits):
         name = posixpath.normpath(member.name.replace("\\", "/")).lstrip("/")
-        is_table = tables is not None and listings.may_be_listing(name)
+        is_table = tables is not None and listing_files.may_be_listing(name)
         if is_litter(name) or not (is_midi(name) or is_table or archives.is_archive(name)):
             continue
         seen[name] += 1
@@ -94,7 +94,7 @@ def _in_archive(
             sample.findings = [Finding(fault.code, fault.message)]
         if not is_table or sample.findings:  # A table that cannot be read may hold the splits.
             yield sample, content
-        elif tables is not None and content and listings.mentions_splits(content):
+        elif tables is not None and content and listing_files.mentions_splits(content):
             tables[prefix + name] = content
 
 
