@@ -24,6 +24,7 @@ _EVENTS = st.one_of(
     st.builds(smf.program, _TICKS, st.integers(0, 127), _CHANNELS),
     st.builds(smf.tempo, _TICKS, st.integers(10, 500)),
     st.builds(smf.meter, _TICKS, st.integers(1, 40), st.sampled_from([1, 2, 4, 8, 32, 64])),
+    st.builds(smf.all_off, _TICKS, channel=_CHANNELS),
     st.builds(smf.pedal, _TICKS, st.booleans(), _CHANNELS),
     st.builds(smf.bend, _TICKS, st.integers(-8192, 8191), _CHANNELS),
 )

@@ -49,6 +49,10 @@ def pedal(tick, down, channel=0):
     return tick, bytes([0xB0 | channel, 64, 127 * down])
 
 
+def all_off(tick, controller=123, channel=0):
+    return tick, bytes([0xB0 | channel, controller, 0])
+
+
 def bend(tick, value, channel=0):
     return tick, bytes([0xE0 | channel, value + 8192 & 0x7F, value + 8192 >> 7])
 

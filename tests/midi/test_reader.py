@@ -17,7 +17,20 @@ from batchwright.kinds.midi.reader import read_score
 from batchwright.kinds.midi.score import METER, NOTE
 from tests.midi import pieces
 from tests.midi.fuzz_reader import check
-from tests.midi.smf import END, chunk, meter, note, off, on, program, smf, song, tempo, track
+from tests.midi.smf import (
+    END,
+    all_off,
+    chunk,
+    meter,
+    note,
+    off,
+    on,
+    program,
+    smf,
+    song,
+    tempo,
+    track,
+)
 from tests.support import real_data
 
 ONE_NOTE = b"\0\x90\x3c\x50\x60\x80\x3c\0"
@@ -127,6 +140,19 @@ def test_a_track_that_declares_too_much_does_not_swallow_the_next():
         assert notes_of(data, "tick", "track") == [(0, 0), (0, 1)]
 
 
+@pytest.mark.parametrize("too_many", [1, 4, 16, len(GOOD), 5000])
+def test_a_header_that_reaches_into_a_track_is_refused_rather_than_read_without_it(too_many):
+    with pytest.raises(Rejected, match="reach into its first track"):
+        read(b"MThd" + struct.pack(">I", 6 + too_many) + smf(GOOD, GOOD)[8:])
+
+
+@pytest.mark.parametrize("too_many", [0, 1, 4, 16, 5000])
+def test_an_unknown_chunk_that_declares_too_much_does_not_swallow_a_track(too_many):
+    data = smf(b"XFIH" + struct.pack(">I", 3 + too_many) + b"abc" + GOOD, GOOD)
+    assert notes_of(data, "end", "track") == [(96, 0), (96, 1)]
+    assert [code for code, _ in read(data).defects] == ["stray_bytes"] * bool(too_many)
+
+
 @pytest.mark.parametrize("wrong_by", [0, -12, -3, 1000])
 def test_riff_is_unwrapped_whatever_size_it_declares(wrong_by):
     inner = smf(GOOD, GOOD)
@@ -177,6 +203,47 @@ def test_a_note_off_prefers_its_own_track_but_reaches_others():
     apart = smf(track(on(0, 60)), track(off(300, 60)))
     assert notes_of(apart, "tick", "end") == [(0, 300)]
     assert not read(apart).defects
+
+
+@pytest.mark.parametrize("controller", [120, 123, 127])
+def test_all_notes_off_ends_the_open_notes_of_its_channel(controller):
+    held = [on(0, 60), on(0, 64), on(0, 67, channel=1), on(480, 62), note(900, 60, 72)]
+    cut = all_off(480, controller)
+    for data in (smf(track(*held, cut)), smf(track(*held), track(cut))):
+        assert notes_of(data, "key", "end") == [
+            (60, 480),
+            (64, 480),
+            (67, 960),
+            (62, 960),
+            (72, 960),
+        ]
+        [(code, message)] = read(data).defects
+        assert (code, message[:7]) == ("unclosed_notes", "Ended 4")
+
+
+def test_a_note_ended_by_all_notes_off_does_not_take_the_next_ones_end():
+    data = smf(track(on(0, 60), all_off(100), note(480, 60, 60), note(960, 60, 60)))
+    assert notes_of(data, "tick", "end") == [(0, 100), (480, 540), (960, 1020)]
+
+
+def test_all_notes_off_spares_a_note_with_a_note_off_and_lengthens_none():
+    data = smf(track(note(0, 480, 60), all_off(100), note(480, 480, 60), on(990, 60)))
+    assert notes_of(data, "tick", "end") == [(0, 480), (480, 960), (990, 990)]
+    later = smf(track(on(0, 60), note(0, 96, 62)), track(all_off(9000)))
+    assert notes_of(later, "end") == [(96,), (96,)]
+    reset_controllers = smf(track(on(0, 60), all_off(50, 121), note(0, 96, 62)))
+    assert notes_of(reset_controllers, "end") == [(96,), (96,)]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from([on, off, all_off]), st.integers(0, 9), st.booleans())))
+def test_any_mix_of_ons_and_offs_keeps_every_note(messages):
+    parts = [[], []]
+    for make, tick, second in messages:
+        parts[second].append(make(tick, 123 if make is all_off else 60))
+    spans = notes_of(smf(*map(track, parts)), "tick", "end")
+    assert len(spans) == sum(make is on for make, _, _ in messages)
+    assert all(start <= end <= 9 for start, end in spans)
 
 
 def test_a_program_belongs_to_its_channel_and_is_taken_at_note_on():

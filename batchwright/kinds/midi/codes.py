@@ -56,7 +56,7 @@ _DEFECTS = {
     ),
     "unclosed_notes": (
         "Notes have no note-off.",
-        "Ended {} note(s) without a note-off at the end of their track",
+        "Ended {} note(s) without a note-off at All Notes Off, or else with their track",
     ),
     "reversed_notes": (
         "Notes of no length have their note-off before their note-on.",

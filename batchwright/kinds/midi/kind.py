@@ -46,6 +46,7 @@ class MidiKind(Kind[MidiSettings]):
         "encode": _WINDOWS,
         "index": _WINDOWS,
     }
+    revisions: ClassVar[Mapping[str, int]] = {"measure": 2}
     path_settings = ("listing", "bpe.merges")
     weight_methods = ("length", "folder")
     histograms = ("tokens", "notes", "duration", "bars", "onset_error")

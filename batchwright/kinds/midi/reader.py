@@ -115,6 +115,8 @@ def _read_header(data: bytes, limits: Limits) -> _Header:
         raise too_large("Its header declares", size, limits)
     if size < 6:
         raise _unreadable(f"Its header declares {size} bytes, and needs 6")
+    if data.find(b"MTrk", 14, 8 + size + 3) >= 0:
+        raise _unreadable(f"Its header declares {size:,} bytes, which reach into its first track")
     if file_type > 2:
         raise _unreadable(f"Its format is {file_type}, and only 0, 1 and 2 are defined")
     is_smpte, rate = division >= 0x8000, 256 - (division >> 8)
@@ -137,6 +139,14 @@ def _next_track(data: bytes, at: int) -> int:
     return found.start() if found else len(data)
 
 
+def _after_unknown_chunk(data: bytes, at: int, declared: int) -> int:
+    """Its declared end, unless that leads nowhere and a track starts before it."""
+    if declared == len(data) or _is_chunk(data, declared):
+        return declared
+    track = data.find(b"MTrk", at + 1, declared + 3)
+    return declared if track < 0 else track
+
+
 def _read_chunks(
     data: bytes, header: _Header, limits: Limits, defects: Counter[str], *arrays: np.ndarray
 ) -> int:
@@ -154,7 +164,10 @@ def _read_chunks(
             defects["stray_bytes" if following < len(data) else "trailing_bytes"] += following - at
             at = following
         elif name != b"MTrk":
-            at += 8 + size
+            following = _after_unknown_chunk(data, at, at + 8 + size)
+            if following < at + 8 + size:
+                defects["stray_bytes"] += following - at
+            at = following
         elif size > limits.file_bytes:
             raise too_large(f"Track {tracks} declares", size, limits)
         else:

@@ -8,7 +8,7 @@ from batchwright.bpe.checks import whole_number
 from batchwright.errors import Rejected
 from batchwright.findings import Finding
 
-NOTE, PEDAL, BEND, PROGRAM, TEMPO, METER, STRAY_OFF, BAR, PHRASE = range(9)
+NOTE, PEDAL, BEND, PROGRAM, TEMPO, METER, STRAY_OFF, BAR, PHRASE, ALL_OFF = range(10)
 DRUM_CHANNEL = 9
 DEFAULT_TEMPO = 500_000
 MOST_EVENTS, MOST_BARS = 2**30, 10**7  # As far as the limits can rise within the kernels' integers.
@@ -48,7 +48,7 @@ class Score:
     """Track by track. Of two settings at one tick, the later row holds."""
     ticks_per_quarter: int
     controllers: int = 0
-    """Controller and aftertouch messages other than the sustain pedal, which have no row."""
+    """Controller and aftertouch messages other than the sustain pedal, which get no token."""
     defects: list[Finding] = field(default_factory=list)
 
     def of_kind(self, kind: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 from batchwright.bpe.kernels import helper, kernel
 from batchwright.kinds.midi.score import (
+    ALL_OFF,
     BEND,
     DEFAULT_TEMPO,
     DRUM_CHANNEL,
@@ -153,6 +154,9 @@ def read_track(  # noqa: C901  One loop, as a call for each event costs a third 
                 kind, value = PEDAL, value >> 6
             else:
                 tally[CONTROLLERS] += 1
+                if command == 0xB and (key == 120 or key >= 123):  # The mode changes imply it.
+                    row = _add(events, row, tick, ALL_OFF, 0, 0)
+                    events[row - 1]["channel"] = port | channel
                 continue
             event = events[row]
             row += 1
