@@ -17,18 +17,37 @@ from tests.support import REPOSITORY
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
+# Imports take most of a job's time, so torchrun makes them once and forks its ranks.
+TORCHRUN = """
+import gc
+gc.disable()
+{imports}
+from torch.distributed.run import main
+gc.freeze()
+gc.enable()
+main()
+"""
+
 
 @contextmanager
-def job(folder, *arguments, ranks):
-    launcher = []
+def job(folder, *arguments, ranks, imports=""):
+    program = ["-m", "tests.loading.job"]
     if ranks > 1:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
-        launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+        forking = ["--start-method=fork", "--run-path", f"--nproc-per-node={ranks}"]
+        program = [
+            "-c",
+            TORCHRUN.format(imports=imports),
+            *forking,
+            *address,
+            "tests/loading/job.py",
+        ]
     name, *numbers = map(str, arguments)
-    command = [sys.executable, *launcher, "-m", "tests.loading.job", name, folder, *numbers]
+    command = [sys.executable, *program, name, folder, *numbers]
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""}
+    environment["OMP_NUM_THREADS"] = "1"  # Torchrun would set it after torch has read it.
     process = subprocess.Popen(command, cwd=REPOSITORY, env=environment)
     try:
         yield process
@@ -68,7 +87,8 @@ def test_a_torchrun_job_killed_mid_epoch_resumes_as_one_process(tmp_path):
 @pytest.fixture(scope="module")
 def trained_on_two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("frameworks")
-    with job(folder, "frameworks", ranks=2) as process:
+    imports = "from transformers import LlamaForCausalLM, Trainer"
+    with job(folder, "frameworks", ranks=2, imports=imports) as process:
         assert process.wait(600) == 0
     return folder
 
