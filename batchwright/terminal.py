@@ -49,6 +49,7 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
         columns = [bars.TextColumn(label, markup=False), bars.BarColumn()]
         counts = [bars.MofNCompleteColumn(), bars.TimeRemainingColumn()]
         with bars.Progress(*columns, *counts, console=Console(stderr=True), transient=True) as bar:
+            bar.console.show_cursor()  # A stage that is ended could not bring it back.
             yield from bar.track(items, total=total)
         return
     due = time.monotonic() + _SECONDS_BETWEEN_LINES

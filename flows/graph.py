@@ -21,6 +21,7 @@ from batchwright import terminal
 from batchwright.errors import BatchwrightError, MachineError, UsageError
 from batchwright.store.artifact import read_record
 from batchwright.store.file_index import FileIndex
+from batchwright.tasks.warm import forking_stages
 from batchwright.workspace import STAGES, Workspace, scripts_folder
 
 
@@ -44,8 +45,8 @@ class CommandFailed(BatchwrightError):
 
 
 class Graph:
-    def __init__(self, workspace: Workspace, repo: Any) -> None:
-        self._workspace, self._repo = workspace, repo
+    def __init__(self, workspace: Workspace, repo: Any, forking: Mapping[str, str]) -> None:
+        self._workspace, self._repo, self._forking = workspace, repo, forking
         self._graph = get_active_graph(repo.index.graph)
         self._stages = {_name_of(stage): stage for stage in self._graph}
 
@@ -62,8 +63,10 @@ class Graph:
             for target in targets
             for stage in networkx.dfs_postorder_nodes(self._graph, self._stages[target])
         }
+        # Every stage needs the manifest, and an arrow to each would crowd Prefect's picture.
+        nearest = networkx.transitive_reduction(self._graph)
         return [
-            Step(name, tuple(map(_name_of, self._graph.successors(stage))), _dataset_of(name))
+            Step(name, tuple(map(_name_of, nearest.successors(stage))), _dataset_of(name))
             for name, stage in ordered.items()
         ]
 
@@ -74,6 +77,9 @@ class Graph:
     def run(self, step: Step, environment: Mapping[str, str]) -> None:
         stage = self._stages[step.name]
         path = os.pathsep.join([scripts_folder(), os.environ.get("PATH", os.defpath)])
+        # A fork would escape what a user wraps the command in, such as `nice` or `srun`.
+        if stage.cmd == f"sh .dvc/batchwright.sh {step.stage} {step.dataset}":
+            environment = {**environment, **self._forking}
 
         def reproduce(force: bool) -> None:
             stage.run(force=force, run_env={**environment, "PATH": path})
@@ -105,13 +111,14 @@ def open_graph(workspace: Workspace) -> Iterator[Graph]:
     os.environ["DVC_NO_ANALYTICS"] = "1"
     with (
         chdir(workspace.root),  # DVC checks some of its paths against the current folder.
+        forking_stages() as forking,
         set_loggers_level(logging.INFO if terminal.verbose() else logging.CRITICAL),
         _explained(),
         Repo(str(workspace.root), _wait_for_lock=True) as repo,
         lock_repo(repo),
         repo.scm_context(quiet=True),
     ):
-        yield Graph(workspace, repo)
+        yield Graph(workspace, repo, forking)
 
 
 def _name_of(stage: Any) -> str:

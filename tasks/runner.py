@@ -9,15 +9,12 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from batchwright import terminal
-from batchwright.context import Context
 from batchwright.errors import BatchwrightError, UsageError, explained, unknown
-from batchwright.store.outcome import remember_failure
-from batchwright.tasks.running import run_stage
+from batchwright.tasks.warm import run_forked
 from batchwright.workspace import STAGES, Workspace
 
 FAILURE_VARIABLE = "BATCHWRIGHT_STAGE_FAILURE"
@@ -29,17 +26,22 @@ def main() -> int:
         terminal.say("Usage: batchwright-stage STAGE DATASET. DVC runs it; use `batchwright run`.")
         return 2
     stage, name = sys.argv[1:]
+    threading.Thread(target=_end_with_driver, daemon=True).start()
+    try:
+        status = run_forked(stage, name)
+        return run_here(stage, name) if status is None else status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def run_here(stage: str, name: str) -> int:
+    """Runs the stage in this process, and gives its exit status."""
     # Looking for garbage among imported modules, during the run and at exit, costs seconds.
     gc.set_threshold(200_000, 5, 20)
     atexit.register(gc.freeze)
-    threading.Thread(target=_end_with_driver, daemon=True).start()
     try:
         with explained():
-            if stage not in STAGES:
-                raise unknown("stage", stage, STAGES)
-            _run(Context.load(Workspace.find(), name), stage)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+            _run(stage, name)
     except BatchwrightError as error:
         if file := os.environ.get(FAILURE_VARIABLE):
             Path(file).write_text(json.dumps(str(error)))
@@ -49,7 +51,14 @@ def main() -> int:
     return 0
 
 
-def _run(context: Context[Any], stage: str) -> None:
+def _run(stage: str, name: str) -> None:
+    from batchwright.context import Context
+    from batchwright.store.outcome import remember_failure
+    from batchwright.tasks.running import run_stage
+
+    if stage not in STAGES:
+        raise unknown("stage", stage, STAGES)
+    context = Context.load(Workspace.find(), name)
     try:
         run_stage(context, stage)
     except UsageError as error:

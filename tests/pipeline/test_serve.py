@@ -74,10 +74,9 @@ def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(r
     assert "already" in call(root, "batchwright", "serve", status=2).stderr
 
     first = eventually(lambda: served.runs("COMPLETED"))[0]
-    tasks = {t["name"]: t for t in eventually(lambda: served.of_run("task_runs", first))}
-    assert [up["id"] for up in tasks["gate@t"]["task_inputs"]["wait_for"]] == [
-        tasks["validate@t"]["id"]
-    ]
+    eventually(lambda: len(served.of_run("task_runs", first)) == 8)
+    tasks = {task["name"]: task for task in served.of_run("task_runs", first)}
+    assert [up["id"] for up in tasks["bpe@t"]["task_inputs"]["wait_for"]] == [tasks["gate@t"]["id"]]
     write_texts(root / "raw", {"new.txt": "New"})
     eventually(lambda: "new.txt" in ids(root))
 

@@ -1,0 +1,64 @@
+"""A stage that the flow has forked ends as its own process would."""
+
+import psutil
+import pytest
+
+from batchwright.tasks.warm import forking_stages
+from batchwright.testing import configure
+from tests.support.commands import call, end_all, eventually, start
+from tests.support.texts import FRAGILE, write_texts
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    write_texts((root := tmp_path / "w") / "raw", {"blocked.txt": "Blocked"})
+    (root / "raw.block").touch()
+    monkeypatch.chdir(configure(root, "t", **FRAGILE))
+    yield root
+    end_all(root)
+
+
+def forking_process():
+    (found,) = [p for p in psutil.Process().children() if "batchwright.tasks.warm" in p.cmdline()]
+    return found
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_fork_and_its_command_end_together(root):
+    def blocked_stage():
+        (log := root / "raw.log").unlink(missing_ok=True)
+        command = start(root, "batchwright-stage", "validate", "t", **forking)
+        eventually(log.exists, 60)
+        (fork,) = forking_process().children()
+        return command, fork, fork.children(recursive=True)
+
+    with forking_stages() as forking:
+        call(root, "batchwright-stage", "manifest", "t", **forking)
+        command, fork, workers = blocked_stage()
+        fork.kill()
+        assert command.wait() == 137
+        eventually(lambda: all(map(has_ended, workers)), 60)
+
+        command, fork, workers = blocked_stage()
+        command.kill()
+        eventually(lambda: all(map(has_ended, [fork, *workers])), 60)
+
+
+def test_a_mistake_keeps_its_status_and_message(root, capfd):
+    with forking_stages() as forking:
+        call(root, "batchwright-stage", "manifest", "nothing", status=2, **forking)
+    assert "Unknown dataset 'nothing'" in capfd.readouterr().err
+
+
+def test_a_stage_runs_by_itself_once_the_forking_process_is_lost(root):
+    with forking_stages() as forking:
+        (lost := forking_process()).kill()
+        eventually(lambda: has_ended(lost))
+        call(root, "batchwright-stage", "manifest", "t", **forking)
+    assert (root / "data/built/t/manifest/samples.parquet").exists()
