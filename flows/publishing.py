@@ -38,7 +38,8 @@ def publish(
             about = f"Rejected samples of {as_text(name)} (at most {_REJECTIONS_SHOWN})"
             create_table_artifact(rejections, f"{key}-rejections", about)
         if link:
-            create_link_artifact(link, f"Report on {as_text(name)}", f"{key}-report")
+            title = f"Report on {as_text(name)}"
+            create_link_artifact(link, title, f"{key}-report", description=title)
 
 
 def summary_markdown(outcome: Outcome, failure: BatchwrightError | None, link: str | None) -> str:

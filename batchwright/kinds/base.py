@@ -62,6 +62,8 @@ class Kind(ABC, Generic[SettingsT]):
     """Offered beside `uniform`, `group`, `balanced` and `column`."""
     histograms: ClassVar[Sequence[str]] = ()
     """Columns of the sample table that the report draws."""
+    units: ClassVar[Mapping[str, str]] = {}
+    """Of those columns whose names do not say."""
 
     @abstractmethod
     def detect(self, source: Path, given: Mapping[str, Any]) -> Detection | None:

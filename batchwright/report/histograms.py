@@ -36,6 +36,7 @@ class Histogram:
     low: float
     median: float
     high: float
+    unit: str = ""
 
     @property
     def is_constant(self) -> bool:

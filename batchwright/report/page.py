@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -87,9 +88,10 @@ def _histograms(outcome: Outcome, results: Sequence[Mapping[str, Any]]) -> list[
     folder, limits = outcome.records["validate"].folder.parent, limits_of(results)
     tripped = limits_of([result for result in results if not result["success"]])
     wanted = [limit.column for limit in tripped if limit.value != 0]
+    units: Mapping[str, str] = {}
     with suppress(UsageError):  # The package that has the kind may be gone.
         kind = get_kind(read_json(folder / "manifest/settings/validate.json")["kind"])
-        wanted = [*kind.histograms, *wanted]
+        wanted, units = [*kind.histograms, *wanted], kind.units
     present = pq.read_schema(folder / "validate" / SAMPLES).names
     columns = [column for column in dict.fromkeys(wanted) if column in present]
     table = read_table(folder, ["status", *columns])
@@ -104,4 +106,4 @@ def _histograms(outcome: Outcome, results: Sequence[Mapping[str, Any]]) -> list[
         for column in columns
         if pd.api.types.is_numeric_dtype(table[column])
     )
-    return [one for one in drawn if one]
+    return [replace(one, unit=units.get(one.column, "")) for one in drawn if one]

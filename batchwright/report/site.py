@@ -53,6 +53,7 @@ def _write_dataset(
         "standing": asdict(standing_of(workspace, outcome, failure)),
         "counts": outcome.verdict
         and {key: outcome.verdict[key] for key in ("read", "accepted", "rejected")},
+        "codes": list(outcome.verdict["codes"]) if outcome.verdict else [],
     }
     records = [record.fingerprint for record in outcome.records.values()]
     before = folder.notes.get(name, {})

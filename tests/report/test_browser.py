@@ -102,6 +102,19 @@ def test_each_kind_has_a_whole_page_that_fits_a_phone(visit, demo, name):
     assert tab.faults == []
 
 
+@pytest.mark.parametrize("width", [1000, 1160])
+def test_a_small_laptop_shows_whole_tables_and_a_crop_in_one_row(visit, demo, width):
+    _, page = opened(visit, demo, "midi.html", viewport={"width": width, "height": 700})
+    assert "seconds, median" in page.text_content("#distributions")
+    table = page.locator("#expectations .scroll").first
+    assert table.evaluate("box => box.clientWidth && box.scrollWidth <= box.clientWidth")
+    page.goto((demo.reports / "change.html").as_uri())
+    pictures = page.locator(".preview").first.locator("img").all()
+    assert len(pictures) == 3 and len({one.bounding_box()["y"] for one in pictures}) == 1
+    page.goto((demo.reports / "index.html").as_uri())
+    assert "size_mismatch" in page.text_content("main")
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_text_has_enough_contrast(visit, odd, scheme):
     _, page = opened(visit, odd, "t.html", color_scheme=scheme)

@@ -59,7 +59,10 @@ def preview_blocks(
     real = ~(video == IGNORE).all(axis=1)
     if info["mean"]:
         video = video * np.reshape(info["std"], (-1, 1, 1)) + np.reshape(info["mean"], (-1, 1, 1))
-    drawn = _stretched(video[:, channels], real)
+    if None in places and len(bands) > 3:  # Of unknown colours, so one would tint the rest.
+        drawn = np.concatenate([_stretched(video[:, [n] * 3], real)[..., :1] for n in channels], -1)
+    else:
+        drawn = _stretched(video[:, channels], real)
     blocks: list[Block] = []
     for n in np.unique(np.linspace(0, len(images) - 1, _FRAMES_SHOWN).round().astype(int)):
         date = f", {item['datetimes'][n]:%Y-%m-%d}" if item["datetimes"][n] else ""
@@ -72,8 +75,10 @@ def preview_blocks(
     ]
     if task in (*BINARY, *SEMANTIC):
         target = item[task].numpy()
-        legend = "white is changed" if task in BINARY else "a colour for each class"
-        caption = f"Mask{', last step' * (target.ndim == 3)}: {legend}, grey is ignored"
+        legend = (
+            "white is changed, black unchanged" if task in BINARY else "a colour for each class"
+        )
+        caption = f"Mask{', last step' * (target.ndim == 3)}: {legend}, grey ignored"
         blocks.append(
             Picture(
                 caption, _png(_coloured(target.reshape(-1, *target.shape[-2:])[-1], task), _SIDE)

@@ -50,6 +50,7 @@ class MidiKind(Kind[MidiSettings]):
     path_settings = ("listing", "bpe.merges")
     weight_methods = ("length", "folder")
     histograms = ("tokens", "notes", "duration", "bars", "onset_error")
+    units: ClassVar[Mapping[str, str]] = {"duration": "seconds", "onset_error": "grid steps"}
 
     def detect(self, source: Path, given: Mapping[str, Any]) -> Detection | None:
         from batchwright.kinds.midi.sources import holds_midi, is_midi, list_samples

@@ -85,9 +85,7 @@ def preview(name: str, ids: np.ndarray, untrained: int, tokenizer: Tokenizer) ->
 
 def report_tables(built: "Built") -> list[Table]:
     tokenizer = Tokenizer.load(built.path("bpe", "tokenizer.json"))
-    fitted, indexed = (
-        read_json(built.path(s, "summary.json"))["metrics"] for s in ("bpe", "index")
-    )
+    fitted = read_json(built.path("bpe", "summary.json"))["metrics"]
     uses, base = np.load(built.path("bpe", "uses.npy")), tokenizer.vocabulary.size
     summary: list[list[str | int | float]] = [
         ["Base ids", base],
@@ -96,7 +94,6 @@ def report_tables(built: "Built") -> list[Table]:
         ["Their base tokens", fitted["base_tokens"]],
         ["Their merged tokens", fitted["merged_tokens"]],
         ["Compression", fitted["compression"]],
-        ["Tokens a note, in the windows of all splits", indexed["tokens_per_note"]],
     ]
     commonest = (base + np.argsort(-uses[base:], kind="stable")[:_MERGES_SHOWN]).tolist()
     merges = [(token, tokenizer.token_name(token), int(uses[token])) for token in commonest]
