@@ -1,12 +1,12 @@
 """Checks of arguments. The kernels index without bounds checks, and rely on these."""
 
-import numbers
 import reprlib
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias
 
 import numpy as np
 
+from batchwright.arguments import is_integer
 from batchwright.errors import UsageError
 
 Ids: TypeAlias = Sequence[int] | np.ndarray
@@ -18,19 +18,6 @@ MAX_VOCAB_SIZE = 2**23 - 1  # The trainer packs an id, a weight and a sign into 
 
 def id_dtype(vocab_size: int) -> type[np.integer]:
     return np.uint16 if vocab_size <= 2**16 else np.int32
-
-
-def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
-    if not _is_integer(value) or value < least or (most is not None and value > most):
-        bounds = f"from {least} up" if most is None else f"from {least} to {most}"
-        raise UsageError(f"{name} must be a whole number {bounds}, not {value!r}.")
-    return int(value)
-
-
-def probability(name: str, value: float) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= value <= 1:
-        raise UsageError(f"{name} must be a probability from 0 to 1, not {value!r}.")
-    return float(value)
 
 
 def checked_ids(name: str, ids: Ids, limit: int) -> np.ndarray:
@@ -88,12 +75,8 @@ def for_kernel(array: np.ndarray, dtype: type[np.integer]) -> np.ndarray:
     return view
 
 
-def _is_integer(value: object) -> TypeGuard[int]:
-    return type(value) is int or (isinstance(value, int | np.integer) and type(value) is not bool)
-
-
 def _triple(index: int, row: Sequence[int]) -> Merge:
-    if isinstance(row, list | tuple | np.ndarray) and len(row) == 3 and all(map(_is_integer, row)):
+    if isinstance(row, list | tuple | np.ndarray) and len(row) == 3 and all(map(is_integer, row)):
         return int(row[0]), int(row[1]), int(row[2])
     raise UsageError(
         f"Merge {index}, {reprlib.repr(row)}, is not three whole numbers: [left, right, merged]."

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from batchwright.arguments import probability, whole_number
 from batchwright.bpe.checks import (
     MAX_VOCAB_SIZE,
     Ids,
@@ -13,8 +14,6 @@ from batchwright.bpe.checks import (
     checked_ids,
     checked_merges,
     id_dtype,
-    probability,
-    whole_number,
 )
 from batchwright.bpe.table import MergeTable
 from batchwright.bpe.training import train_flat

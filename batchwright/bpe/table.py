@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchwright.arguments import probability, whole_number
 from batchwright.bpe.checks import (
     MAX_VOCAB_SIZE,
     Ids,
@@ -17,8 +18,6 @@ from batchwright.bpe.checks import (
     checked_offsets,
     for_kernel,
     id_dtype,
-    probability,
-    whole_number,
 )
 from batchwright.errors import UsageError
 

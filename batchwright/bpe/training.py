@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from batchwright.arguments import whole_number
 from batchwright.bpe.checks import (
     MAX_VOCAB_SIZE,
     Merge,
@@ -11,7 +12,6 @@ from batchwright.bpe.checks import (
     checked_offsets,
     for_kernel,
     id_dtype,
-    whole_number,
 )
 from batchwright.errors import UsageError
 

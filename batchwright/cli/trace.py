@@ -49,8 +49,9 @@ def trace(
     """
     import json
 
+    from batchwright.arguments import whole_number
     from batchwright.loading.opening import open_dataset
-    from batchwright.loading.order import Order, whole_number
+    from batchwright.loading.order import Order
     from batchwright.store.table import read_table
 
     dataset = open_dataset(name, split)

@@ -7,7 +7,7 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import UsageError
 from batchwright.loading.batch import Collator
 from batchwright.loading.dataset import ItemDataset

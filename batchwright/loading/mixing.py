@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import UsageError
 from batchwright.loading.dataset import BuiltDataset, Item, ItemDataset
 from batchwright.loading.draws import Draws, Mixed, Shuffled

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import UsageError, unknown
 from batchwright.loading.batch import Share
 from batchwright.loading.dataset import ItemDataset

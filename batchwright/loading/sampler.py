@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler, Sampler
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import UsageError
 from batchwright.loading.batch import Share
 from batchwright.loading.order import Order

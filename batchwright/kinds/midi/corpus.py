@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import Rejected, SourceError
 from batchwright.findings import Finding, evaluate
 from batchwright.kinds.midi.encoder import encode_score

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import Rejected
 from batchwright.findings import Finding
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from batchwright.bpe.checks import Ids, Merge, Merges, whole_number
+from batchwright.arguments import whole_number
+from batchwright.bpe.checks import Ids, Merge, Merges
 from batchwright.bpe.table import MergeTable
 from batchwright.errors import UsageError, unknown
 from batchwright.kinds.midi.score import Limits, Score

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from batchwright.bpe.checks import whole_number
+from batchwright.arguments import whole_number
 from batchwright.errors import UsageError, unknown
 
 STRUCTURE = ("PAD", "EOS", "PHRASE_START", "PHRASE_END", "BAR_START", "BAR_END")
