@@ -7,7 +7,7 @@ from batchwright.errors import UsageError
 
 
 def is_integer(value: object) -> TypeGuard[int]:
-    return type(value) is int or (isinstance(value, int | np.integer) and type(value) is not bool)
+    return type(value) is int or (isinstance(value, numbers.Integral) and type(value) is not bool)
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
