@@ -1,9 +1,12 @@
 """Decoding: exact frames, whole files, limits, and the fixes."""
 
+import sys
+
 import av
 import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps
+from torch.utils.data import DataLoader
 
 import batchwright as bw
 from batchwright.kinds.conversations import ConversationDataset
@@ -44,6 +47,17 @@ def test_every_frame_is_the_one_asked_for(tmp_path, chosen, name, codec):
     assert chosen(path, min_frames=3, max_frames=3) in (
         choose_frames(n, 3, 3) for n in range(95, 99)
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Workers are forked only on Linux.")
+def test_a_forked_worker_decodes_after_its_parent_has(tmp_path, dataset_of):
+    write_video(tmp_path / "a.mp4", 10)
+    dataset = dataset_of(record("<video>", video="a.mp4"))
+    with av.open(tmp_path / "a.mp4") as container:  # As the user's own script might.
+        next(container.decode()).to_ndarray(format="rgb24", interpolation="BICUBIC")
+    expected = dataset[0]
+    (item,) = DataLoader(dataset, None, num_workers=1, timeout=30, multiprocessing_context="fork")
+    assert_same(item, expected)
 
 
 def test_a_long_video_is_not_decoded_whole(tmp_path, chosen, monkeypatch):

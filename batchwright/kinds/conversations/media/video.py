@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from batchwright.errors import Rejected, decoding
@@ -36,6 +37,8 @@ class Video:
     def __init__(self, file: IO[bytes], label: str, rules: Decoding) -> None:
         self._file, self._label, self._rules = file, label, rules
         self._container: Any = None
+        # Not PyAV's shared one, whose threads a forked DataLoader worker would wait for forever.
+        self._scaler = VideoReformatter()
         self._rewind()
         codec = self._stream.codec_context
         rules.require("pixels", codec.width * codec.height, label)
@@ -67,7 +70,7 @@ class Video:
                     if frame is None or position != index or frame.is_corrupt:
                         raise self._unreadable(f"frame {index} of {self.count} is damaged")
                     self._rules.require("pixels", frame.width * frame.height, self._label)
-                    image = _upright(frame)
+                    image = _upright(frame, self._scaler)
             yield image
 
     def close(self) -> None:
@@ -167,8 +170,8 @@ class _Nameless:
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
 
 
-def _upright(frame: Any) -> Image.Image:
-    pixels = frame.to_ndarray(format="rgb24", interpolation="BICUBIC")
+def _upright(frame: Any, scaler: VideoReformatter) -> Image.Image:
+    pixels = scaler.reformat(frame, format="rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
     if matrix := frame.side_data.get("DISPLAYMATRIX"):
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         if abs(b) > abs(a):
