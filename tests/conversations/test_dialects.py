@@ -201,7 +201,7 @@ def with_turn(**turn):
         ),
         (record(rejected_response="No."), "unsupported_content", "rejected_response"),
         (with_turn(role="user", content="", images=["a.png"]), "unsupported_content", "images"),
-        (record(objects='{"bbox": ' + "[" * 500 + "]" * 500 + "}"), "bad_record", "objects"),
+        (record(objects='{"bbox": ' + "[" * 500 + "]" * 500 + "}"), "too_large", "limits.nesting"),
         (record(kto_tag=False), "unsupported_content", "kto_tag"),
         (record("<image>", image="https://example.com/a.png"), "remote_media", "Download"),
         (with_turn(role="narrator", content="So."), "unknown_role", "narrator"),

@@ -39,6 +39,8 @@ SAVED = {
     "pandas": json.dumps([RECORDS[0] | {"id": 7.0, "image": float("nan")}, RECORDS[1]]).encode(),
     "CSV from Excel": TABLE.replace("\n", "\r\n").replace(",", ";").encode("utf-8-sig"),
     "CSV with a title": f"My data,,\n,,\n{TABLE.replace('output', ' Output')},,\n".encode(),
+    "CSV titled like a column": f"Conversations\n{TABLE}".encode(),
+    "the same from Excel": f"Conversations,,\r\n,,\r\n{TABLE}".encode("utf-16"),
     "CSV typed with spaces": TABLE.replace(",", ", ").encode(),
     "Unicode text": TABLE.replace(",", "\t").encode("utf-16"),
 }
@@ -90,6 +92,26 @@ def listed(source):
     settings = ConversationSettings(kind="conversations", source=source.name)
     listing = Listing(source, source.parent, settings)
     return list(listing.samples()), listing.warnings
+
+
+@pytest.mark.parametrize("title", ["", "Conversations\n\n"])
+def test_a_csv_may_have_conversations_as_its_only_column(tmp_path, title):
+    cells = [json.dumps(record(text)["conversations"]) for text in ("a, query, b", "Two?")]
+    table = pd.DataFrame({"conversations": cells}).to_csv(index=False)
+    (tmp_path / "a.csv").write_text(title + table, encoding="utf-8-sig")
+    samples, _ = listed(tmp_path / "a.csv")
+    assert [sample.spec["turns"][0][1] for sample in samples] == ["a, query, b", "Two?"]
+
+
+def test_a_looping_link_does_not_end_the_search_for_missing_media(tmp_path):
+    source = write_lines(tmp_path / "data/a.jsonl", [record(image="a.png"), record(image="loop/a")])
+    (tmp_path / "pictures").mkdir()
+    noise(0).save(tmp_path / "pictures/a.png")
+    for folder in (tmp_path, source.parent):
+        (folder / "loop").symlink_to("loop")
+    samples, _ = listed(source)
+    assert [sample.findings[0].code for sample in samples] == ["unreadable_media"] * 2
+    assert "It is under ../pictures" in samples[0].findings[0].message
 
 
 def test_python_text_in_a_cell_is_read_as_pandas_meant_it(tmp_path):

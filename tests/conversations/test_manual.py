@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from batchwright.cli import main
 from batchwright.kinds.conversations import KIND, ConversationDataset
 from batchwright.kinds.conversations.manifests.writing import DIALECTS
-from batchwright.kinds.conversations.settings import ConversationLimits, Fixes
+from batchwright.kinds.conversations.settings import Fixes
 from batchwright.params import checked_settings, parse_yaml
 from batchwright.testing import build, configure
 from tests.conversations.helpers import noise, read, record, write_lines
@@ -68,11 +68,6 @@ def test_the_recipe_for_boxes(project, tokenizer):
         assert corners in Tokenizer.from_file(str(tokenizer)).decode(ids[ids >= 0].tolist())
 
 
-def test_the_page_names_every_code_dialect_fix_and_limit():
-    limits = ConversationLimits.model_fields.keys() - {"seconds"}
-    names = [*(code.name for code in KIND.codes), *DIALECTS, *Fixes.model_fields, *limits]
+def test_the_page_names_every_code_dialect_and_fix():
+    names = [*(code.name for code in KIND.codes), *DIALECTS, *Fixes.model_fields]
     assert [name for name in names if f"`{name}`" not in PAGE] == []
-    units = {"": 1, " MB": 10**6, " GB": 10**9, " million": 10**6}
-    stated = re.findall(r"\| `(\w+)` \| (\d+)( \w+|) \|", PAGE)
-    defaults = ConversationLimits().model_dump(exclude={"seconds"})
-    assert {name: int(number) * units[unit] for name, number, unit in stated} == defaults

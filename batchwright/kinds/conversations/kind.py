@@ -40,6 +40,7 @@ class Conversations(Kind[ConversationSettings]):
         "encode": ("store",),
         "index": ("store", "dummy_image"),
     }
+    revisions: ClassVar[Mapping[str, int]] = {"manifest": 2}
     path_settings = ("tokenizer", "media_root", "profile.model")
     weight_methods = ("trained_tokens", "modality")
     histograms = ("tokens", "trained_tokens", "pixels", "stored_pixels")

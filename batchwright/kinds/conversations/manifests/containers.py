@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import json
 import re
@@ -10,9 +9,10 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
-from batchwright.errors import Rejected, SourceError, is_machine_fault
+from batchwright.errors import SourceError, is_machine_fault
+from batchwright.kinds.conversations.manifests.csv_text import csv_rows
 from batchwright.kinds.conversations.manifests.json_text import (
     Row,
     json_lines,
@@ -24,12 +24,8 @@ if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationLimits
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow", ".feather")
-_HEAD_BYTES, _HEADER_LINES, _ARROW_ROWS = 1 << 16, 30, 64
+_HEAD_BYTES, _ARROW_ROWS = 1 << 16, 64
 _TWO_LINES_OF_JSON = re.compile(r"(?:\}[ \t]*[\r\n]\s*|[\r\n])\{[ \t]*\"")
-
-
-class Cells(dict[str, str]):
-    """A row of CSV, in which numbers are text too."""
 
 
 def read_rows(
@@ -52,7 +48,7 @@ def read_rows(
                 elif start.startswith(("[", "{")):
                     yield from json_values(text, name, limits)
                 elif start:
-                    yield from _csv_rows(text, name, limits, holds_turns)
+                    yield from csv_rows(text, name, limits, holds_turns)
     except (OSError, UnicodeError) as error:
         if is_machine_fault(error):
             raise
@@ -68,58 +64,6 @@ def _is_json_lines(start: str, path: Path) -> bool:
         return not re.match(r"[^\r\n]*[,\[{][ \t]*[\r\n]+[ \t]+[^{\s]", start)
     is_named_so = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
     return is_named_so and not start.startswith("[") and bool(_TWO_LINES_OF_JSON.search(start))
-
-
-def _csv_rows(
-    text: IO[str], name: str, limits: ConversationLimits, holds_turns: Callable[[str], bool]
-) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.record_bytes))
-    skipped, delimiter, header = _find_header(text, name, holds_turns)
-    is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
-    while True:
-        first = skipped + reader.line_num + 1
-        place = f"line {first}"
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            yield place, Rejected("bad_record", f"It is not valid CSV: {error}. Check its quotes.")
-            # An open quote swallows the lines after it, and each of them may be a record.
-            message = f"A quote in the record at line {first} runs on into it. Mend that one."
-            for line in range(first + 1, skipped + reader.line_num + 1):
-                yield f"line {line}", Rejected("bad_record", message)
-            continue
-        if not any(map(str.strip, cells)) or cells == header:
-            continue
-        if sum(map(len, cells)) > limits.record_bytes:
-            yield place, too_large(limits)
-        elif any(cells[len(header) :]):
-            counts = f"It has {len(cells)} cells under a header of {len(header)}"
-            yield place, Rejected("bad_record", f"{counts}. Quote cells that hold {delimiter!r}.")
-        else:
-            yield place, Cells(pair for pair in zip(header, cells, strict=False) if all(pair))
-
-
-def _find_header(
-    text: IO[str], name: str, holds_turns: Callable[[str], bool]
-) -> tuple[int, str, list[str]]:
-    """Reads past any title. Gives the lines read, the delimiter and the names of the columns."""
-    for count in range(1, _HEADER_LINES + 1):
-        line = text.readline(_HEAD_BYTES)
-        splits = [(d, next(csv.reader([line], delimiter=d), [])) for d in ",;\t|"]
-        delimiter, header = max(splits, key=lambda split: len(split[1]))
-        if any(map(holds_turns, header)):
-            named = [column.strip().lower() for column in header if column.strip()]
-            if repeated := [column for column in named if named.count(column) > 1]:
-                raise SourceError(f"{name} has two columns named {repeated[0]!r}. Rename one.")
-            return count, delimiter, header
-    raise SourceError(
-        f"{name} is not JSON, JSONL, Parquet or Arrow, nor CSV with a column such as "
-        "conversations, messages, instruction or query. Convert or unpack it, or map your column "
-        "under rename.keys."
-    )
 
 
 def _columnar_rows(path: Path, name: str, head: bytes, limits: ConversationLimits) -> Iterator[Row]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from batchwright.kinds.conversations.manifests.containers import Cells
 from batchwright.kinds.conversations.manifests.content import is_trained, part_text, thinking
+from batchwright.kinds.conversations.manifests.csv_text import Cells
 from batchwright.kinds.conversations.manifests.values import (
     UNSUPPORTED,
     bad_record,

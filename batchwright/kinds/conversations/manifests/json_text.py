@@ -34,10 +34,10 @@ def too_large(limits: ConversationLimits) -> Rejected:
     )
 
 
-def _too_deep(limits: ConversationLimits) -> Rejected:
+def too_deep(nesting: int) -> Rejected:
     return Rejected(
         "too_large",
-        f"It is nested more than {limits.nesting} deep. Flatten it, or raise limits.nesting.",
+        f"It is nested more than {nesting} deep. Flatten it, or raise limits.nesting.",
     )
 
 
@@ -45,7 +45,7 @@ def _within_limits(value: Any, text: str, limits: ConversationLimits) -> Any:
     most = limits.record_bytes
     if 4 * len(text) > most and len(text.encode(errors="replace")) > most:
         return too_large(limits)
-    return _too_deep(limits) if is_too_deep(value, text, limits.nesting) else value
+    return too_deep(limits.nesting) if is_too_deep(value, text, limits.nesting) else value
 
 
 def is_too_deep(value: Any, text: str, nesting: int) -> bool:
@@ -73,7 +73,7 @@ def json_lines(text: IO[str], limits: ConversationLimits) -> Iterator[Row]:
             try:
                 value = _within_limits(_decoder.decode(line), line, limits)
             except RecursionError:
-                value = _too_deep(limits)
+                value = too_deep(limits.nesting)
             except ValueError as error:
                 reason = str(error).replace("line 1 ", "").partition(" (char")[0]
                 value = Rejected("bad_record", f"It is not JSON: {reason}. Mend or delete it.")
@@ -115,7 +115,7 @@ class _Window:
                 value, end = _decoder.raw_decode(self._content, self.position)
             except RecursionError:
                 self._skip()
-                return _too_deep(self._limits)
+                return too_deep(self._limits.nesting)
             except json.JSONDecodeError as error:
                 near_the_end = error.pos > len(self._content) - _LONGEST_LITERAL
                 is_cut = near_the_end or error.msg.startswith("Unterminated")

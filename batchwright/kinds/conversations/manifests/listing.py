@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -141,7 +142,10 @@ class Listing:
 
     def _dialect(self, name: str) -> str | None:
         rows = [row for row in first_rows(self._rows(name), _ROWS_SNIFFED) if isinstance(row, dict)]
-        found = [self._importer.dialect(self._importer.fields(row)) for row in rows]
+        found = []
+        for row in rows:
+            with suppress(Rejected):  # It is reported in its turn.
+                found.append(self._importer.dialect(self._importer.fields(row)))
         # A record without media or parts looks like the plainer of two dialects.
         return min(filter(None, found), key=("ovis", "messages").__contains__, default=None)
 

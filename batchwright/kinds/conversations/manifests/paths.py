@@ -132,7 +132,8 @@ class MediaRoot:
     def _nearby(self) -> Iterator[str]:
         def inside(folder: str) -> list[str]:
             entries = (e for e in self._entries(folder) if not e.name.startswith("."))
-            return [f"{folder}/{e.name}" for e in entries if e.is_dir()]
+            # DirEntry.is_dir raises for a link that loops, or that leads somewhere forbidden.
+            return [f"{folder}/{e.name}" for e in entries if os.path.isdir(e)]  # noqa: PTH112
 
         children = inside(".")
         yield from ("..", *children, "../..")

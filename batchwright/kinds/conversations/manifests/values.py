@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 from batchwright.errors import Rejected
-from batchwright.kinds.conversations.manifests.json_text import is_too_deep
+from batchwright.kinds.conversations.manifests.json_text import is_too_deep, too_deep
 from batchwright.kinds.conversations.records import excerpt
 
 UNSUPPORTED = {
@@ -74,9 +74,13 @@ def unpacked(cell: str, nesting: int) -> Any:
     for parse in (json.loads, _python_literal):
         try:
             value = parse(cell.strip())
-            return cell if is_too_deep(value, cell, nesting) else value
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except RecursionError:
+            raise too_deep(nesting) from None
+        except (ValueError, SyntaxError, TypeError, MemoryError):
             continue
+        if is_too_deep(value, cell, nesting):
+            raise too_deep(nesting)
+        return value
     return cell
 
 

@@ -1,5 +1,6 @@
 """Decodes a whole image to 8-bit RGB, and says what was lost on the way."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,8 +33,8 @@ class Decoded(NamedTuple):
 
 
 def decode_image(file: IO[bytes], label: str, rules: Decoding) -> Decoded:
-    with _strict_pillow(), decoding("unreadable_media", label, REMEDY):
-        image = _opened(file)
+    with _strict_pillow(rules.pixels), decoding("unreadable_media", label, REMEDY):
+        image = _opened(file, label, rules)
         rules.require("pixels", image.width * image.height, label)
         image.load()
         orientation = _orientation(image)
@@ -71,10 +72,25 @@ def decode_image(file: IO[bytes], label: str, rules: Decoding) -> Decoded:
     return Decoded(image, harms, non_finite)
 
 
-def _opened(file: IO[bytes]) -> Image.Image:
+def _canvas_pixels(head: bytes) -> int:
+    """Of a PNG or a WebP, since merely opening an animated one allocates them. Otherwise 0."""
+    if head.startswith(b"\x89PNG") and head[12:16] == b"IHDR":
+        return int.from_bytes(head[16:20]) * int.from_bytes(head[20:24])
+    if head.startswith(b"RIFF") and head[8:16] == b"WEBPVP8X":
+        width, height = (int.from_bytes(head[at : at + 3], "little") + 1 for at in (24, 27))
+        return width * height
+    return 0
+
+
+def _opened(file: IO[bytes], label: str, rules: Decoding) -> Image.Image:
+    rules.require("pixels", _canvas_pixels(file.read(30)), label)
+    file.seek(0)
     Image.init()
     try:
         return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    except Image.DecompressionBombError as error:  # At twice the limit, before a GIF is allocated.
+        said = re.search(r"(\d+) pixels", str(error))
+        raise rules.too_large("pixels", int(said[1]) if said else 2 * rules.pixels, label) from None
     except Image.UnidentifiedImageError:  # Its message has the absolute path.
         file.seek(0)
         start = file.read(12)
@@ -90,10 +106,10 @@ def _orientation(image: Image.Image) -> object:
 
 
 @contextmanager
-def _strict_pillow() -> Iterator[None]:
+def _strict_pillow(most_pixels: int) -> Iterator[None]:
     """Our limit stands in for Pillow's, and a training script's leniency does not reach us."""
     before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = most_pixels, False
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

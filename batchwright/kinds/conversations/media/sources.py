@@ -37,12 +37,15 @@ class Decoding:
         return [self.exif_orientation, self.alpha, self.sixteen_bit]
 
     def require(self, limit: str, amount: int, label: str) -> None:
-        if amount > (most := getattr(self, limit)):
-            raise Rejected(
-                "too_large",
-                f"{label} has {amount:,} {limit.rpartition('_')[2]} or more, and limits.{limit} is "
-                f"{most:,}. Make it smaller, or raise that.",
-            )
+        if amount > getattr(self, limit):
+            raise self.too_large(limit, amount, label)
+
+    def too_large(self, limit: str, amount: int, label: str) -> Rejected:
+        return Rejected(
+            "too_large",
+            f"{label} has {amount:,} {limit.rpartition('_')[2]} or more, and limits.{limit} is "
+            f"{getattr(self, limit):,}. Make it smaller, or raise that.",
+        )
 
 
 def embedded_bytes(source: str) -> bytes:
