@@ -382,6 +382,13 @@ def test_a_zip_needs_one_json_member_within_the_limit(tmp_path):
         load(source, layout="kwcoco")
 
 
+def test_a_manifest_may_be_zipped_with_lzma(tmp_path):
+    text = kwcoco(tmp_path, [[[]] * 2]).read_text()
+    with zipfile.ZipFile(source := tmp_path / "x.zip", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("a.json", text + " " * 10**5)
+    assert len(load(source)) == 1
+
+
 def test_a_category_that_would_paint_background_is_refused(tmp_path):
     source = kwcoco(tmp_path, [[[]] * 2], edit=lambda m: m["categories"][0].update(id=0))
     with pytest.raises(SourceError, match="positive has id 0"):

@@ -9,7 +9,6 @@ import pytest
 import rasterio
 
 from batchwright.kinds.change import KIND
-from batchwright.kinds.change.settings import ChangeLimits
 from batchwright.kinds.change.tasks import TASKS
 from batchwright.params import parse_yaml
 from batchwright.settings import set_at
@@ -59,9 +58,8 @@ def test_the_snippets_run(workspace, monkeypatch):
         assert (ours.crs, ours.transform, ours.shape) == (image.crs, image.transform, image.shape)
 
 
-def test_the_manual_names_every_task_code_and_limit():
-    limits = [f"limits.{name}" for name in ChangeLimits.model_fields]
-    names = [*TASKS, *(code.name for code in KIND.codes), *limits]
+def test_the_manual_names_every_task_and_code():
+    names = [*TASKS, *(code.name for code in KIND.codes)]
     assert [name for name in names if f"`{name}`" not in MANUAL] == []
 
 

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 from batchwright.errors import BatchwrightError, UsageError
-from tests.change.scenes import QUIET, at, corner_mask, load, noise, pair, write
+from batchwright.kinds.change.reading import imagery
+from tests.change.scenes import QUIET, at, corner_mask, kwcoco, load, noise, pair, write
 
 pytestmark = QUIET
 
@@ -129,6 +130,21 @@ def test_scenes_whose_bands_come_in_another_order_are_warned_of(tmp_path):
                 file.descriptions = order
     with pytest.warns(UserWarning, match="Band order differs"):
         load(tmp_path)
+
+
+def test_a_fine_file_gives_the_same_pixels_when_read_in_pieces(tmp_path, monkeypatch):
+    def shrink(manifest):
+        for image in manifest["images"]:
+            image.update(height=70, width=70, warp_img_to_vid={"scale": 0.1, "theta": 0.1})
+
+    kwcoco(tmp_path, [[[]] * 2], size=7, edit=shrink)
+    for date in range(2):
+        pixels = noise(date, 70, 70, dtype="uint16")
+        pixels[:, 20:45, 30:50] = 0
+        write(tmp_path / f"v1_{date}.tif", pixels, nodata=0)
+    whole = load(tmp_path)[0]["video"]
+    monkeypatch.setattr(imagery, "_MOST_PIXELS_READ", 100)
+    assert torch.equal(load(tmp_path)[0]["video"], whole) and len(whole.unique()) > 50
 
 
 def test_palette_imagery_is_read_as_its_colours(tmp_path):

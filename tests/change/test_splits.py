@@ -1,9 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 import rasterio.warp
 
 from batchwright.errors import UsageError
-from batchwright.kinds.change import build_dataset
+from batchwright.kinds.change import KIND, build_dataset
 from tests.change.scenes import QUIET, UTM, at, load, noise, pair, write
 
 pytestmark = QUIET
@@ -16,6 +18,20 @@ def covered(items, side):
         y, x, height, width = item["crop_info"]["space_crop_slice"]
         area[y : y + height, x : x + width] = True
     return area
+
+
+def test_names_that_hold_out_every_pair_are_explained_and_can_be_disregarded(tmp_path):
+    for number in range(6):
+        pair(tmp_path, f"test_{number}.png", number)
+    said = "No pair is left to train on.*test_0.*set split_prefixes to false"
+    assert re.search(said, " ".join(KIND.detect(tmp_path, {}).notes))
+    with pytest.warns(UserWarning) as caught:
+        assert len(load(tmp_path)) == 0
+    assert re.search(said, str(caught[0].message))
+    assert len(load(tmp_path, split="test")) == len(load(tmp_path, split_prefixes=False)) == 6
+    assert not KIND.detect(tmp_path, {"split_prefixes": False}).notes
+    pair(tmp_path, "train_0.png", 6)
+    assert not KIND.detect(tmp_path, {}).notes
 
 
 def test_one_scene_is_split_by_blocks_and_no_pixel_is_in_two_splits(tmp_path):

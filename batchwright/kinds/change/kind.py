@@ -38,7 +38,7 @@ class ChangeKind(Kind[ChangeSettings]):
     settings_model = ChangeSettings
     codes = checks.CODES
     uses: ClassVar[Mapping[str, Sequence[str]]] = {
-        "manifest": ("layout", "folders", "sensors", "categories"),
+        "manifest": ("layout", "folders", "split_prefixes", "sensors", "categories"),
         "measure": (
             *("mask", "channels", "nodata", "alpha", "divisor"),
             *(
@@ -53,6 +53,7 @@ class ChangeKind(Kind[ChangeSettings]):
         ),
         "loader": ("augment",),
     }
+    revisions: ClassVar[Mapping[str, int]] = {"manifest": 2}
     weight_methods = weights.METHODS
     histograms = ("changed_share", "pixels", "frames")
 

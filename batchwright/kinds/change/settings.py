@@ -104,6 +104,9 @@ class ChangeLimits(Limits):
 class ChangeSettings(Settings):
     layout: str = Field("auto", description=f"One of: {', '.join(LAYOUTS)}.")
     folders: Folders = Field(default_factory=Folders)
+    split_prefixes: bool = Field(
+        True, description="Whether a pair's name, such as `test_1.png`, gives its split."
+    )
     sensors: Names | None = Field(
         None, description="kwcoco frames to keep, by `sensor_coarse`. Default: all; S2 for IARPA."
     )

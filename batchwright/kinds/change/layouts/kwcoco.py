@@ -1,6 +1,9 @@
 """Finds and reads kwcoco manifests, and lists their videos."""
 
+import io
 import json
+import lzma
+import shutil
 import zipfile
 import zlib
 from collections import Counter, defaultdict
@@ -8,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from batchwright.errors import SourceError, unknown
+from batchwright.errors import Rejected, SourceError, unknown
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
 from batchwright.kinds.change.layouts.names import is_file, sidecars, split_in_words
@@ -19,6 +22,7 @@ from batchwright.samples import SPLITS, Sample
 
 _IARPA = {"train_data.kwcoco.json": "train", "vali_data.kwcoco.json": "valid"}
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_UNREADABLE = (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _LARGEST_CLASS = 32767
 
 Manifest = dict[str, Any]
@@ -78,7 +82,10 @@ def _sample(
     from batchwright.kinds.change.layouts.videos import describe_video
 
     try:
-        frames, spec = describe_video(video, images, annotations, classes)
+        most_bands = listing.settings.limits.bands
+        frames, spec = describe_video(video, images, annotations, classes, most_bands)
+    except Rejected as fault:
+        return Sample(name, split=split, findings=[Finding(fault.code, fault.message)])
     except _MALFORMED as error:
         message = f"Its entry in the manifest is malformed: {_reason(error)}. Correct it."
         return Sample(name, split=split, findings=[Finding("manifest_invalid", message)])
@@ -132,7 +139,7 @@ def _manifests(listing: Listing, layout: str) -> dict[str, str | None]:
 def _read(path: Path, listing: Listing) -> Manifest:
     try:
         manifest = json.loads(_content(path, listing.settings.limits.json_bytes))
-    except (ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except _UNREADABLE as error:
         raise SourceError(
             f"{path.name} is not a readable kwcoco manifest: {error}. Write it again as JSON."
         ) from None
@@ -170,8 +177,15 @@ def _content(path: Path, limit: int) -> bytes:
         if len(members) != 1:
             raise SourceError(f"{path.name} has {len(members)} JSON members. Zip exactly one.")
         check(members[0].file_size)
-        with archive.open(members[0]) as member:
-            return member.read(members[0].file_size)
+        # A member may understate its size, and zipfile unpacks whatever one read takes in. Small
+        # reads bound that, except for bzip2, of which a few bytes can stand for gigabytes.
+        if members[0].compress_type == zipfile.ZIP_BZIP2:
+            raise SourceError(
+                f"{path.name} is packed with bzip2. Unzip it, or use Deflate or LZMA."
+            )
+        with archive.open(members[0]) as member, io.BytesIO() as content:
+            shutil.copyfileobj(member, content, 4096)
+            return content.getvalue()
 
 
 def _grouped(

@@ -1,7 +1,7 @@
 """What the names of bands, files and folders mean."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
@@ -26,16 +26,14 @@ def band_among(name: str, names: Sequence[str]) -> int | None:
     return plain.index(plain[0], 1) - 1 if plain[0] in plain[1:] else None
 
 
-def expand_bands(channels: str) -> list[str]:
+def expand_bands(channels: str) -> Iterator[str]:
     """kwcoco's notation: `a|x:2` is a, x.0, x.1, and `x.2:4` or `x:2:4` is x.2, x.3."""
-    names = []
     for part in map(str.strip, channels.split("|")):
         if found := _RANGE.fullmatch(part):
             numbers = range(int(found["start"] or 0), int(found["stop"]))
-            names += [f"{found['stem']}.{number}" for number in numbers]
+            yield from (f"{found['stem']}.{number}" for number in numbers)
         else:
-            names.append(part)
-    return names
+            yield part
 
 
 def is_file(path: Path) -> bool:

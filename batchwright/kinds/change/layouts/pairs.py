@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.layouts.names import is_image, split_in_folders, without_suffix
-from batchwright.samples import SPLITS, Sample, split_named
+from batchwright.kinds.change.layouts.names import is_image, without_suffix
+from batchwright.kinds.change.layouts.pair_splits import GivenSplits
+from batchwright.samples import Sample
 
 _DATED = ("t", "time", "im", "img", "image", "images", "date")
 _SPELLINGS = {
@@ -24,7 +25,6 @@ _NOT_SAMPLES = re.compile(
     r"|(.*/)?\.[^/]*",
     re.IGNORECASE,
 )
-_PREFIX = re.compile(r"([A-Za-z]+)[-_ \d]")
 _SECOND_CLASSES = 7
 
 Roles = dict[str, str]
@@ -42,7 +42,7 @@ def scan(listing: Listing, layout: str) -> Iterator[Sample]:
     homes = _homes(listing)
     if not any({"before", "after"} <= roles.keys() for roles in homes.values()):
         return
-    lists, ids = _SplitLists(listing), set()
+    splits, ids = GivenSplits(listing), set()
     for (home, name), found in sorted(_by_name(listing, homes).items()):
         roles = homes[home]
         maps = ("label1", "label2") if layout == "second" else ()
@@ -62,10 +62,10 @@ def scan(listing: Listing, layout: str) -> Iterator[Sample]:
         if maps and not findings:
             labels.update(colours=[own[role][0] for role in maps], classes=_SECOND_CLASSES)
         frames = [{"assets": [{"file": own[role][0]}]} for role in needed[:2] if role in own]
-        split = lists.split_of(scene, findings) or _split_by_name(scene)
+        split = splits.split_of(scene, findings)
         others = [path for paths in own.values() for path in paths]
         yield listing.sample(scene, frames, others, split=split, findings=findings, labels=labels)
-    lists.report()
+    splits.report()
 
 
 def _homes(listing: Listing) -> dict[str, Roles]:
@@ -157,68 +157,3 @@ def _pairing_faults(
     for paths in own.values():
         if len(paths) > 1:
             yield Finding("name_ambiguous", f"{' and '.join(paths)} have one name. Keep one.")
-
-
-def _split_by_name(scene: str) -> str | None:
-    folder, _, name = scene.rpartition("/")
-    prefix = _PREFIX.match(name)
-    return split_in_folders(folder) or (split_named(prefix[1]) if prefix else None)
-
-
-class _Entry(NamedTuple):
-    name: str
-    folders: frozenset[str]
-    home: str
-    """The folder that holds its list."""
-    split: str
-
-
-class _SplitLists:
-    """`list/<split>.txt`: a name a line, with or without its suffix and its folders."""
-
-    def __init__(self, listing: Listing) -> None:
-        self._warn = listing.warn
-        self._entries: dict[str, list[_Entry]] = defaultdict(list)
-        self._used: set[_Entry] = set()
-        self._unlisted: list[str] = []
-        for path in listing.paths:
-            found = re.fullmatch(r"(.*/|)lists?/([a-z]+)(?:\.txt)?", path, re.IGNORECASE)
-            if not found or not (split := split_named(found[2])):
-                continue
-            if not (lines := list(filter(str.strip, listing.text(path).splitlines()))):
-                self._warn(f"{path} is empty, so it puts no sample in {split}.")
-            for line in lines:
-                line = unicodedata.normalize("NFC", line.strip().strip("\"'").replace("\\", "/"))
-                if is_image(first := re.split(r"[\s,;]", line)[0]):
-                    line = first  # The three paths of a sample may stand on one line.
-                *folders, name = without_suffix(line).split("/")
-                self._entries[name].append(_Entry(name, frozenset(folders), found[1], split))
-
-    def split_of(self, scene: str, findings: list[Finding]) -> str | None:
-        *folders, name = scene.split("/")
-        entries = [entry for entry in self._entries.get(name, ()) if scene.startswith(entry.home)]
-        # Names repeat between folders, so the lines that share most folders with it count.
-        most = max((len(entry.folders.intersection(folders)) for entry in entries), default=0)
-        entries = [entry for entry in entries if len(entry.folders.intersection(folders)) == most]
-        self._used.update(entries)
-        splits = sorted({entry.split for entry in entries}, key=SPLITS.index)
-        if (own := split_in_folders("/".join(folders))) in splits:
-            return own
-        if len(splits) > 1:
-            message = f"It is listed in {' and '.join(splits)}, and was kept in {splits[-1]}."
-            findings.append(Finding("split_leak", f"{message} List it once."))
-        if self._entries and not splits and not own:
-            self._unlisted.append(scene)
-        return splits[-1] if splits else None
-
-    def report(self) -> None:
-        if unused := [e for same in self._entries.values() for e in same if e not in self._used]:
-            self._warn(
-                f"{len(unused):,} line(s) of the split lists name no sample, such as "
-                f"{unused[0].name!r}. Correct or remove them."
-            )
-        if self._unlisted:
-            self._warn(
-                f"{len(self._unlisted):,} sample(s) are in no split list, such as "
-                f"{self._unlisted[0]}, so their names or the shares decide. List or exclude them."
-            )

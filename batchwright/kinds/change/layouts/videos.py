@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from batchwright.errors import Rejected
 from batchwright.kinds.change.layouts.names import expand_bands, iso_date
 from batchwright.kinds.change.scene import IGNORE
 
@@ -19,6 +21,7 @@ def describe_video(
     images: Sequence[Entry],
     annotations: Mapping[Any, Sequence[Entry]] | None,
     classes: Mapping[Any, int | None],
+    most_bands: int,
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Its frames, and the rest of its spec. `annotations` is None for unlabelled data."""
     size = [int(video["height"]), int(video["width"])]
@@ -29,7 +32,9 @@ def describe_video(
         images = sorted(images, key=lambda image: (dates[image["id"]], image["id"]))
     else:
         images = sorted(images, key=lambda image: (int(image["frame_index"]), image["id"]))
-    frames = [{"date": dates[image["id"]], "assets": _assets(image)} for image in images]
+    frames = [
+        {"date": dates[image["id"]], "assets": _assets(image, most_bands)} for image in images
+    ]
     spec: dict[str, Any] = {"size": size, "video_id": video["id"]}
     if annotations is not None:
         shapes = [_shapes(image, annotations.get(image["id"], ()), classes) for image in images]
@@ -45,7 +50,7 @@ def _date(image: Entry) -> str | None:
     return iso_date(given) if given else None
 
 
-def _assets(image: Entry) -> list[dict[str, Any]]:
+def _assets(image: Entry, most_bands: int) -> list[dict[str, Any]]:
     to_video = warp_matrix(image.get("warp_img_to_vid"))
     own: list[Entry] = [{**image, "warp_aux_to_img": None}] if image.get("file_name") else []
     assets = []
@@ -57,7 +62,13 @@ def _assets(image: Entry) -> list[dict[str, Any]]:
             "warp": _six(to_video @ warp_matrix(entry.get("warp_aux_to_img"))),
         }
         if entry.get("channels"):
-            asset["bands"] = expand_bands(entry["channels"])
+            asset["bands"] = list(islice(expand_bands(entry["channels"]), most_bands + 1))
+            if len(asset["bands"]) > most_bands:
+                raise Rejected(
+                    "too_large",
+                    f"{asset['file']} is declared with more than limits.bands, {most_bands:,}. "
+                    "Raise that, or correct its `channels`.",
+                )
         if entry.get("height") and entry.get("width"):
             asset["size"] = [int(entry["height"]), int(entry["width"])]
         if rule := entry.get("quantization"):

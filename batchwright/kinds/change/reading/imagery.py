@@ -13,6 +13,8 @@ from batchwright.kinds.change.scene import Band, Window
 Pixels = tuple[np.ndarray, np.ndarray | None]
 """Values, with 0 for nodata, and where each channel has nodata, if anywhere."""
 
+_MOST_PIXELS_READ = 1 << 22
+
 
 def band_dtype(asset: Mapping[str, Any], raster: Raster) -> np.dtype:
     if asset.get("quantization") or raster.dtype.kind == "f":
@@ -109,6 +111,8 @@ def _resampled(
     outside = (rows < 0) | (rows >= size[0]) | (columns < 0) | (columns >= size[1])
     at = np.stack([np.clip(rows - 0.5, 0, size[0] - 1), np.clip(columns - 0.5, 0, size[1] - 1)])
     first, last = np.floor(at.min(axis=(1, 2))), np.ceil(at.max(axis=(1, 2)))
+    if (last - first + 1).prod() > max(_MOST_PIXELS_READ, 2 * rows.size):
+        return _resampled_by_halves(read, size, warp, window)
     at -= first[:, None, None]
     source, gaps = read(Window(*map(int, first), *map(int, last - first + 1)))
 
@@ -126,3 +130,20 @@ def _resampled(
         blended[missing[channel]] = 0
         values[channel] = blended if source.dtype.kind == "f" else np.rint(blended)
     return values, missing if missing.any() else None
+
+
+def _resampled_by_halves(
+    read: Callable[[Window], Pixels], size: tuple[int, int], warp: Affine, window: Window
+) -> Pixels:
+    """For a file so much finer than the grid that the pixels under `window` may not fit memory."""
+    y, x, height, width = window
+    if height >= width:
+        axis, cut = 1, height // 2
+        halves = Window(y, x, cut, width), Window(y + cut, x, height - cut, width)
+    else:
+        axis, cut = 2, width // 2
+        halves = Window(y, x, height, cut), Window(y, x + cut, height, width - cut)
+    parts = [_resampled(read, size, warp, half) for half in halves]
+    gaps = [np.zeros(own.shape, bool) if gaps is None else gaps for own, gaps in parts]
+    missing = np.concatenate(gaps, axis)
+    return np.concatenate([own for own, _ in parts], axis), missing if missing.any() else None
