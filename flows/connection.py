@@ -128,8 +128,11 @@ def _temporary_server() -> Iterator[None]:
         settings = server_settings(server.url, password, Path(name, "prefect.db"))
         settings["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
         settings["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+        # Nobody can read this server's history or logs, and keeping them takes seconds.
+        for service in ("TASK_RUN_RECORDER", "EVENT_PERSISTER", "TRIGGERS"):
+            settings[f"PREFECT_SERVER_SERVICES_{service}_ENABLED"] = "false"
         server.start("temporary", settings)
-        os.environ["PREFECT_LOGGING_TO_API_ENABLED"] = "false"  # Nobody could read them there.
+        os.environ["PREFECT_LOGGING_TO_API_ENABLED"] = "false"
         import_pipeline()
         server.wait_until_ready()
         try:
