@@ -10,8 +10,8 @@ import torch
 
 from batchwright.errors import BatchwrightError, Rejected, UsageError
 from batchwright.kinds.change import KIND, build_dataset, layouts
+from batchwright.kinds.change.headers import inspect
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.measuring import inspect
 from batchwright.kinds.change.reading.rasters import Files, gdal
 from batchwright.kinds.change.reading.source import Reader
 from batchwright.kinds.change.scene import Window

@@ -1,13 +1,16 @@
-"""What can be wrong with a scene, alone or beside the others."""
+"""What can be wrong with a scene, alone or beside the others, and with a batch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from batchwright.findings import Code, Constraint
 from batchwright.kinds.change.blocks import block_size
+from batchwright.kinds.change.crops import Grid
+from batchwright.kinds.change.scene import IGNORE
 from batchwright.kinds.change.settings import ChangeSettings
+from batchwright.kinds.change.tasks import checked_task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,6 +121,26 @@ CONSTRAINTS = (
         when=("has_labels", 1),
     ),
 )
+
+
+def batch_constraints(settings: Mapping[str, Any], info: Mapping[str, Any]) -> list[Constraint]:
+    height, width = Grid.of(settings["video_slice"]).output
+    classes, task = info["classes"], checked_task(settings["task_mode"], info)
+    highest = {"pw_sem_change": classes**2}.get(
+        task or "", classes - 1 if "sem" in (task or "") else 1
+    )
+    sizes = {"channels": len(info["bands"]), "height": height, "width": width}
+    return [
+        *(
+            Constraint("batch_shape", name, f"Its {name} is {{{name}}}, not {n}.", min=n, max=n)
+            for name, n in sizes.items()
+        ),
+        Constraint("non_finite_pixels", "non_finite", "{non_finite} pixels are not finite.", max=0),
+        Constraint("batch_labels", "lowest_label", "It has the label {lowest_label}.", min=IGNORE),
+        Constraint(
+            "batch_labels", "highest_label", "It has the label {highest_label}.", max=highest
+        ),
+    ]
 
 
 def compare(table: pd.DataFrame, settings: ChangeSettings) -> None:

@@ -15,7 +15,7 @@ from batchwright.kinds.change.examples.making import Crops, Examples
 from batchwright.kinds.change.examples.transforming import Transforms
 from batchwright.kinds.change.scene import IGNORE
 from batchwright.kinds.change.storing import StoredScenes
-from batchwright.kinds.change.tasks import BINARY, SEMANTIC, TASKS
+from batchwright.kinds.change.tasks import SUPERVISED, TASKS
 from batchwright.kinds.change.weights import METHODS, compute_dataset_example_weights
 from batchwright.loading import loader
 from batchwright.loading.dataset import BuiltDataset, Item, ItemDataset
@@ -101,7 +101,7 @@ class StoredDataset(ChangeDataset, BuiltDataset):
 
     def measure_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         images = [batch[key] for key in _IMAGES if key in batch]
-        labels = batch[self.task_mode] if self.task_mode in (*BINARY, *SEMANTIC) else torch.zeros(1)
+        labels = batch[self.task_mode] if self.task_mode in SUPERVISED else torch.zeros(1)
         return {
             "channels": images[0].shape[-3],
             "height": images[0].shape[-2],

@@ -18,6 +18,7 @@ from batchwright.kinds.change.examples.making import Crops
 from batchwright.kinds.change.examples.transforming import Transforms
 from batchwright.kinds.change.indexing import index_crops, placed
 from batchwright.kinds.change.judging import judge_scenes
+from batchwright.kinds.change.kind import KIND
 from batchwright.kinds.change.layouts.listing import Listing
 from batchwright.kinds.change.reading.source import Source, SourceScenes
 from batchwright.kinds.change.settings import IARPA_LAYOUTS, LAYOUTS, ChangeSettings, layout_named
@@ -48,8 +49,7 @@ class FolderDataset(ChangeDataset):
         self.batch_size = crops.settings["loader"]["batch_size"]
         self.rejected: list[dict[str, str]] = []
         self._serve(crops, crops.settings["task_mode"], transforms)
-        usual = "ratio_pct" if crops.info["supervised"] else "uniform"
-        self._method = crops.settings["weights"]["method"] or usual
+        self._method = crops.settings["weights"]["method"] or KIND.default_weight_method(crops.info)
         self.weighted = split == "train" and self._method != "uniform"
 
     @cached_property

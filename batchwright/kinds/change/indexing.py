@@ -12,7 +12,7 @@ from batchwright.kinds.change.crops import Grid, count_pixels
 from batchwright.kinds.change.examples.pixels import divide_into
 from batchwright.kinds.change.scene import Layer, Scene, Scenes, read_change, read_missing
 from batchwright.kinds.change.settings import ChangeSettings
-from batchwright.kinds.change.tasks import BINARY, SEMANTIC, checked_task
+from batchwright.kinds.change.tasks import SUPERVISED, checked_task
 from batchwright.samples import SPLITS, Index
 
 
@@ -31,7 +31,7 @@ def index_crops(
 ) -> Index:
     """Its `sample` holds the numbers of scenes, not yet the rows of the sample table."""
     info = _describe(scenes, settings)
-    info["supervised"] = checked_task(settings.task_mode, info) in (*BINARY, *SEMANTIC)
+    info["supervised"] = checked_task(settings.task_mode, info) in SUPERVISED
     grid = Grid.of(settings.video_slice.model_dump())
     crops = np.concatenate([_crops(scenes, n, split, grid) for n, split in enumerate(splits)])
     straddling = int((crops[:, 1] == blocks.STRADDLES).sum())

@@ -12,14 +12,11 @@ import numpy as np
 from batchwright.findings import Constraint
 from batchwright.kinds.base import Detection, Kind
 from batchwright.kinds.change import checks, layouts, weights
-from batchwright.kinds.change.crops import Grid
 from batchwright.kinds.change.indexing import index_crops, placed
 from batchwright.kinds.change.layouts.listing import Listing
 from batchwright.kinds.change.relating import relate
-from batchwright.kinds.change.scene import IGNORE
 from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.kinds.change.storing import StoredScenes, part_tables, scene_tables
-from batchwright.kinds.change.tasks import checked_task
 from batchwright.samples import Index, Link, Measurement, Part, Sample
 
 if TYPE_CHECKING:
@@ -116,27 +113,7 @@ class ChangeKind(Kind[ChangeSettings]):
         return weights.weigh(arrays["changed"], arrays["unchanged"], method, context.warn)
 
     def batch_constraints(self, built: Built) -> Sequence[Constraint]:
-        height, width = Grid.of(built.settings["video_slice"]).output
-        classes, task = built.info["classes"], checked_task(built.settings["task_mode"], built.info)
-        highest = {"pw_sem_change": classes**2}.get(
-            task or "", classes - 1 if "sem" in (task or "") else 1
-        )
-        sizes = {"channels": len(built.info["bands"]), "height": height, "width": width}
-        return [
-            *(
-                Constraint("batch_shape", name, f"Its {name} is {{{name}}}, not {n}.", min=n, max=n)
-                for name, n in sizes.items()
-            ),
-            Constraint(
-                "non_finite_pixels", "non_finite", "{non_finite} pixels are not finite.", max=0
-            ),
-            Constraint(
-                "batch_labels", "lowest_label", "It has the label {lowest_label}.", min=IGNORE
-            ),
-            Constraint(
-                "batch_labels", "highest_label", "It has the label {highest_label}.", max=highest
-            ),
-        ]
+        return checks.batch_constraints(built.settings, built.info)
 
     def report_tables(self, built: Built) -> Sequence[Table]:
         from batchwright.kinds.change.reporting import report_tables

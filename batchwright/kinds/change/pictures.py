@@ -15,7 +15,7 @@ from batchwright.display import Block, Picture, Table
 from batchwright.errors import Rejected
 from batchwright.kinds.change.layouts.names import RGB, band_among, is_image
 from batchwright.kinds.change.scene import IGNORE
-from batchwright.kinds.change.tasks import BINARY, SEMANTIC
+from batchwright.kinds.change.tasks import BINARY, SUPERVISED
 
 if TYPE_CHECKING:
     from batchwright.kinds.change.settings import ChangeSettings
@@ -73,7 +73,7 @@ def preview_blocks(
         ["Window", f"{height} x {width} at row {y}, column {x}"],
         ["Bands shown", ", ".join(dict.fromkeys(bands[n] for n in channels))],
     ]
-    if task in (*BINARY, *SEMANTIC):
+    if task in SUPERVISED:
         target = item[task].numpy()
         legend = (
             "white is changed, black unchanged" if task in BINARY else "a colour for each class"

@@ -7,9 +7,10 @@ from batchwright.errors import UsageError, unknown
 
 BINARY = ("total_bin_change", "pw_bin_change")
 SEMANTIC = ("total_sem_change", "pw_sem_change", "sem_seg")
+SUPERVISED = (*BINARY, *SEMANTIC)
 SPLICES = ("ss_splice_change", "ss_splice_change_index")
 SELF_SUPERVISED = ("seq_frame_pred", "ss_triplet", "ss_arrow_of_time", *SPLICES, "ss_mat_recon")
-TASKS = (*BINARY, *SEMANTIC, *SELF_SUPERVISED)
+TASKS = (*SUPERVISED, *SELF_SUPERVISED)
 
 
 def task_named(name: str) -> str:
@@ -22,7 +23,7 @@ def task_named(name: str) -> str:
 def checked_task(name: str | None, info: Mapping[str, Any]) -> str | None:
     """The task to serve, given the index's `info`. None means imagery alone, for prediction."""
     task = task_named(name) if name else "total_bin_change" if info["labelled"] else None
-    if task in (*BINARY, *SEMANTIC) and not info["labelled"]:
+    if task in SUPERVISED and not info["labelled"]:
         raise UsageError(
             f"task_mode {task} needs labels, and this data has none. Set task_mode to null (None) "
             f"to predict, or choose one of: {', '.join(SELF_SUPERVISED)}."

@@ -16,7 +16,7 @@ from batchwright.findings import Constraint, evaluate
 from batchwright.kinds.conversations.batches.base import Rendered
 from batchwright.kinds.conversations.batches.items import ConversationItems
 from batchwright.kinds.conversations.codes import CODES, sample_constraints
-from batchwright.kinds.conversations.manifests.listing import Listing, media_root_of
+from batchwright.kinds.conversations.manifests.listing import Listing
 from batchwright.kinds.conversations.profiles import make_encoder
 from batchwright.kinds.conversations.profiles.base import Encoder
 from batchwright.kinds.conversations.profiles.model_files import model_content
@@ -57,7 +57,9 @@ class ConversationDataset(ConversationItems):
         self._settings = parse(ConversationSettings, values | {"profile": _plain(profile)})
         if not (source := _resolve(self._settings.source)).exists():
             raise SourceError(f"The manifest {source} does not exist. Correct its path.")
-        self._root = media_root_of(source, self._settings, _resolve)
+        self._root = source if source.is_dir() else source.parent
+        if self._settings.media_root is not None:
+            self._root = _resolve(self._settings.media_root)
         self._content = model_content(self._settings, _resolve)
         layout = self._encoder.layout
         self._set_layout(layout, pixels, self._settings.dummy_image)

@@ -19,7 +19,13 @@ from batchwright.kinds.change.examples.choosing import (
 from batchwright.kinds.change.examples.targets import dense_target
 from batchwright.kinds.change.examples.transforming import Chain, Transforms
 from batchwright.kinds.change.scene import IGNORE, Layer, Scenes, Window, read_missing
-from batchwright.kinds.change.tasks import BINARY, SELF_SUPERVISED, SEMANTIC, SPLICES, checked_task
+from batchwright.kinds.change.tasks import (
+    BINARY,
+    SELF_SUPERVISED,
+    SPLICES,
+    SUPERVISED,
+    checked_task,
+)
 
 Example = dict[str, Any]
 
@@ -223,7 +229,7 @@ class Examples:
 
 
 _MAKERS: dict[str | None, str] = {
-    **dict.fromkeys((*BINARY, *SEMANTIC), "_labelled"),
+    **dict.fromkeys(SUPERVISED, "_labelled"),
     **dict.fromkeys(SPLICES, "_splice"),
     "seq_frame_pred": "_next_frame",
     "ss_mat_recon": "_reconstruction",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -41,14 +41,6 @@ _NEVER_PARTS = re.compile(
 _PACKED = tuple(plain + end for plain in SUFFIXES for end in (".gz", ".bz2", ".xz", ".zst", ".zip"))
 _CACHE_OF_DATASETS = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
 _BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{60,}={0,2}\s*")
-
-
-def media_root_of(
-    source: Path, settings: ConversationSettings, resolve: Callable[[str], Path]
-) -> Path:
-    if settings.media_root is not None:
-        return resolve(settings.media_root)
-    return source if source.is_dir() else source.parent
 
 
 class Listing:
