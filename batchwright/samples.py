@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,15 @@ _SPELLINGS = {
 def split_named(word: str) -> str | None:
     """The split that a folder, a prefix or a column value names, if any."""
     return _SPELLINGS.get(word.strip().lower())
+
+
+def split_in_path(path: str) -> str | None:
+    """The split in the last part that names just one, as `vali_data.json` and `test_public` do."""
+    for part in reversed(path.split("/")):
+        named = {split_named(word) for word in re.split(r"[^A-Za-z]+", part)} - {None}
+        if len(named) == 1:
+            return named.pop()
+    return None
 
 
 def checked_split(word: str) -> str:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
+from importlib import import_module
 from multiprocessing.context import ForkServerContext
 from multiprocessing.synchronize import RLock
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ Call = Callable[[], Any]
 # A kill comes from outside, and a bus error from a mapped file that the machine failed to read.
 _NOT_THE_SAMPLE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGBUS)
 _TRIES_AFTER_A_KILL = 3
+_PRELOADED = "batchwright.work.preloading"
 
 
 class DecoderFailed(Rejected):
@@ -33,8 +35,7 @@ class Done(NamedTuple):
 
 
 def _prepare_worker() -> None:
-    # There is a process a core already, and results must not depend on thread counts.
-    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    import_module(_PRELOADED)  # The program may have started the fork server before we did.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -77,7 +78,7 @@ class LocalWorkers:
         self.count, self._limit = count, limit
         # Plain fork would copy locks that pyarrow's and our own threads hold.
         self._context = context = _KeepingLocks()
-        context.set_forkserver_preload([__name__])
+        context.set_forkserver_preload([_PRELOADED, __name__])
         self._pool = ProcessPool(count, initializer=_prepare_worker, context=context)
 
     def submit(self, calls: Sequence[Call]) -> Future[Done]:

@@ -14,11 +14,11 @@ from typing import Any
 from batchwright.errors import Rejected, SourceError, unknown
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.layouts.names import is_file, sidecars, split_in_words
+from batchwright.kinds.change.layouts.names import is_file, sidecars
 from batchwright.kinds.change.scene import IGNORE
 from batchwright.kinds.change.settings import IARPA_LAYOUTS, Categories
 from batchwright.kinds.files import is_litter
-from batchwright.samples import SPLITS, Sample
+from batchwright.samples import SPLITS, Sample, split_in_path
 
 _IARPA = {"train_data.kwcoco.json": "train", "vali_data.kwcoco.json": "valid"}
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
@@ -125,7 +125,7 @@ def _manifests(listing: Listing, layout: str) -> dict[str, str | None]:
     if layout in IARPA_LAYOUTS:
         return {name: split for name, split in _IARPA.items() if (listing.root / name).is_file()}
     names = _candidates(listing.source)
-    splits = {name: split for name in names if (split := split_in_words(name))}
+    splits = {name: split for name in names if (split := split_in_path(name))}
     if (not splits and len(names) > 1) or len(set(splits.values())) < len(splits):
         raise SourceError(
             f"{listing.source} holds several kwcoco manifests ({', '.join(names)}). Make one of "

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from batchwright.errors import is_machine_fault
-from batchwright.samples import split_named
 
 RGB = ("B04", "B03", "B02")
 ALL_BANDS = (*(f"B{number:02}" for number in range(1, 13)), "B8A")
@@ -64,16 +63,6 @@ def sidecars(path: str) -> list[str]:
 def with_sidecars(paths: Iterable[str], existing: Collection[str]) -> list[str]:
     paths = list(dict.fromkeys(paths))
     return paths + [name for path in paths for name in sidecars(path) if name in existing]
-
-
-def split_in_words(name: str) -> str | None:
-    """The split in a name such as `vali_data.kwcoco.json` or `test_public`."""
-    named = {split_named(word) for word in re.split(r"[^A-Za-z]+", name)} - {None}
-    return named.pop() if len(named) == 1 else None
-
-
-def split_in_folders(folder: str) -> str | None:
-    return next(filter(None, map(split_in_words, reversed(PurePosixPath(folder).parts))), None)
 
 
 def iso_date(text: str) -> str:

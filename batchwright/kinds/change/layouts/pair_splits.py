@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.layouts.names import is_image, split_in_folders, without_suffix
-from batchwright.samples import SPLITS, split_named
+from batchwright.kinds.change.layouts.names import is_image, without_suffix
+from batchwright.samples import SPLITS, split_in_path, split_named
 
 _PREFIX = re.compile(r"([A-Za-z]+)[-_ \d]")
 
@@ -20,7 +20,7 @@ class GivenSplits:
 
     def split_of(self, scene: str, findings: list[Finding]) -> str | None:
         folder, _, name = scene.rpartition("/")
-        split = self._lists.split_of(scene, findings) or split_in_folders(folder)
+        split = self._lists.split_of(scene, findings) or split_in_path(folder)
         if not split and self._listing.settings.split_prefixes and (prefix := _PREFIX.match(name)):
             split = split_named(prefix[1])
             self._held_out_by_name = self._held_out_by_name or scene
@@ -73,7 +73,7 @@ class _SplitLists:
         entries = [entry for entry in entries if len(entry.folders.intersection(folders)) == most]
         self._used.update(entries)
         splits = sorted({entry.split for entry in entries}, key=SPLITS.index)
-        if (own := split_in_folders("/".join(folders))) in splits:
+        if (own := split_in_path("/".join(folders))) in splits:
             return own
         if len(splits) > 1:
             message = f"It is listed in {' and '.join(splits)}, and was kept in {splits[-1]}."

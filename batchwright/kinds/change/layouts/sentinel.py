@@ -10,8 +10,8 @@ from typing import Any
 from batchwright.errors import SourceError
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.layouts.names import ALL_BANDS, is_image, iso_date, split_in_words
-from batchwright.samples import Sample
+from batchwright.kinds.change.layouts.names import ALL_BANDS, is_image, iso_date
+from batchwright.samples import Sample, split_in_path
 
 _BAND = re.compile(r"(?:.*[-_. ])?B(0?[1-9]|1[0-2]|0?8A)(?:_\d+m)?\.\w+", re.IGNORECASE)
 _OSCD_IMAGE = re.compile(r"(?P<scene>(?:.*/)?[^/]+)/imgs_(?P<date>[12])_rect/(?P<file>[^/]+)")
@@ -40,7 +40,7 @@ def scan_oscd(listing: Listing, layout: str) -> Iterator[Sample]:
                 splits.setdefault(city, found[1])
         elif found := _OSCD_MASK.fullmatch(path):
             masks[found["city"]]["png" if path.endswith("png") else "tif"] = path
-            splits[found["city"]] = split_in_words(found["above"]) or splits.get(found["city"])
+            splits[found["city"]] = split_in_path(found["above"]) or splits.get(found["city"])
     scenes = _scenes(listing, _OSCD_IMAGE)
     cities = [folder.rpartition("/")[2] for folder in scenes]
     for city, (folder, by_date) in zip(cities, scenes.items(), strict=True):

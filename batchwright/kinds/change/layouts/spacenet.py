@@ -7,9 +7,9 @@ from typing import Any
 
 from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import Listing
-from batchwright.kinds.change.layouts.names import iso_date, split_in_folders
+from batchwright.kinds.change.layouts.names import iso_date
 from batchwright.kinds.change.scene import IGNORE
-from batchwright.samples import Sample
+from batchwright.samples import Sample, split_in_path
 
 _FILE = re.compile(
     r"(?P<aoi>.*/|)(?P<folder>images(?:_masked)?|labels(?:_match(?:_pix)?)?)/"
@@ -53,7 +53,7 @@ def scan(listing: Listing, layout: str) -> Iterator[Sample]:
             aoi.rstrip("/") or ".",
             frames,
             [file[0] for month_files in footprints for file in month_files],
-            split=split_in_folders(aoi.rstrip("/").rpartition("/")[0]),
+            split=split_in_path(aoi.rstrip("/").rpartition("/")[0]),
             findings=findings,
             labels={"footprints": footprints, "classes": 2} if labelled else {},
         )

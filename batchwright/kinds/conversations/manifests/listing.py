@@ -27,7 +27,7 @@ from batchwright.kinds.conversations.records import (
     sources_of,
 )
 from batchwright.kinds.files import walk
-from batchwright.samples import Sample, split_named
+from batchwright.samples import Sample, split_in_path, split_named
 from batchwright.store.manifest import valid_unicode
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Listing:
         return parts
 
     def samples(self) -> Iterator[Sample]:
-        splits = {name: _split_in(name) if self._is_folder else None for name in self.parts()}
+        splits = {name: split_in_path(name) if self._is_folder else None for name in self.parts()}
         unplaced: dict[str, None] = {}
         for name, split in splits.items():
             prefix = f"{name}:" if self._is_folder else ""
@@ -231,12 +231,3 @@ class Listing:
             )
         if warning := self.missing_media():
             self.warnings.append(warning)
-
-
-def _split_in(name: str) -> str | None:
-    """The split that the file's name gives, or else its nearest folder's."""
-    for component in reversed(name.split("/")):
-        named = set(filter(None, map(split_named, re.split(r"[^A-Za-z]+", component))))
-        if len(named) == 1:
-            return named.pop()
-    return None
