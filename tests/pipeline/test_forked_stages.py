@@ -1,5 +1,7 @@
 """A stage that the flow has forked ends as its own process would."""
 
+from contextlib import suppress
+
 import psutil
 import pytest
 
@@ -19,8 +21,13 @@ def root(tmp_path, monkeypatch):
 
 
 def forking_process():
-    (found,) = [p for p in psutil.Process().children() if "batchwright.tasks.warm" in p.cmdline()]
-    return found
+    def found():
+        for child in psutil.Process().children():
+            with suppress(psutil.Error):  # Other tests' children come and go.
+                if "batchwright.tasks.warm" in child.cmdline():
+                    return child
+
+    return eventually(found, 60)
 
 
 def has_ended(process):

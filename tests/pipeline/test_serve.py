@@ -37,8 +37,12 @@ class Served:
         return self.process.log.read_text()
 
     def post(self, path, **body):
-        answer = httpx.post(f"{self.ui}/api/{path}", json=body, auth=self.password, timeout=60)
-        return answer.raise_for_status().json()
+        def answered():
+            answer = httpx.post(f"{self.ui}/api/{path}", json=body, auth=self.password, timeout=60)
+            # Prefect's way of saying that SQLite was busy. Its own client asks again too.
+            return answer.status_code != 503 and answer
+
+        return eventually(answered, 60).raise_for_status().json()
 
     def runs(self, *types):
         wanted = {"state": {"type": {"any_": types}}}
