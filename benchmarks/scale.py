@@ -20,7 +20,7 @@ from pathlib import Path
 from benchmarks import REAL_DATA, Result, sources
 from benchmarks.processes import Run, new_workspace, timed
 
-MIDI_COPIES, RECORDS, PAIRS = 6, 500, 1000
+MIDI_COPIES, RECORDS, PAIRS = 6, 750, 1000
 """In a tenth of each source."""
 
 
