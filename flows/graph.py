@@ -46,7 +46,7 @@ class CommandFailed(BatchwrightError):
 
 class Graph:
     def __init__(self, workspace: Workspace, repo: Any, forking: Mapping[str, str]) -> None:
-        self._workspace, self._repo, self._forking = workspace, repo, forking
+        self._workspace, self._forking = workspace, forking
         self._graph = get_active_graph(repo.index.graph)
         self._stages = {_name_of(stage): stage for stage in self._graph}
 

@@ -80,7 +80,8 @@ def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(r
     first = eventually(lambda: served.runs("COMPLETED"))[0]
     eventually(lambda: len(served.of_run("task_runs", first)) == 8)
     tasks = {task["name"]: task for task in served.of_run("task_runs", first)}
-    assert [up["id"] for up in tasks["bpe@t"]["task_inputs"]["wait_for"]] == [tasks["gate@t"]["id"]]
+    for stage, before in (("gate@t", "validate@t"), ("bpe@t", "gate@t")):
+        assert [up["id"] for up in tasks[stage]["task_inputs"]["wait_for"]] == [tasks[before]["id"]]
     write_texts(root / "raw", {"new.txt": "New"})
     eventually(lambda: "new.txt" in ids(root))
 
