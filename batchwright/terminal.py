@@ -4,8 +4,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +15,8 @@ VERBOSE_VARIABLE = "BATCHWRIGHT_VERBOSE"
 LOG_VARIABLE = "BATCHWRIGHT_STAGE_LOG"
 """Names a file that also gets what a stage says, for the flow to pass on to Prefect."""
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECONDS_BETWEEN_LINES = 10
+_PROGRESS = re.compile(r": (\d[\d,]*) of ([1-9][\d,]*), \S+ a second, .+ left$")
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_LOOKS = 10, 0.1
 
 
 def verbose() -> bool:
@@ -36,30 +37,83 @@ def show(text: str = "") -> None:
 def say(text: str) -> None:
     """News of work under way, on standard error."""
     print(printable(text), file=sys.stderr, flush=True)
+    _log(text)
+
+
+def _log(text: str) -> None:
     if log := os.environ.get(LOG_VARIABLE):
         # A stage may outlast a stopped flow, and its log, by a moment.
         with suppress(FileNotFoundError), Path(log).open("a", encoding="utf-8") as file:
             print(printable(text), file=file)
 
 
-def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
-    """Passes `items` through, with a bar on a terminal and an occasional line in a log."""
-    if sys.stderr.isatty():
-        from rich import progress as bars
-        from rich.console import Console
+def progress(
+    items: Iterable[T],
+    label: str,
+    total: int | None = None,
+    weight: Callable[[T], int] | None = None,
+) -> Iterator[T]:
+    """Passes `items` through, and tells how many are done, how fast, and how long is left.
 
-        columns = [bars.TextColumn(label, markup=False), bars.BarColumn()]
-        counts = [bars.MofNCompleteColumn(), bars.TimeRemainingColumn()]
-        with bars.Progress(*columns, *counts, console=Console(stderr=True), transient=True) as bar:
-            bar.console.show_cursor()  # A stage that is ended could not bring it back.
-            yield from bar.track(items, total=total)
+    A terminal gets a bar, and a log gets an occasional line. If an item stands for many samples,
+    `weight` gives their number, and `total` counts samples too.
+    """
+    started, done = time.monotonic(), 0
+    next_look, next_line = started, started + _SECONDS_BETWEEN_LINES
+    with _bar(total) as draw:
+        if draw:
+            draw(0, label)
+        for item in items:
+            count = 1 if weight is None else weight(item)
+            yield item
+            done += count
+            if (now := time.monotonic()) < next_look:
+                continue
+            next_look, news = now + _SECONDS_BETWEEN_LOOKS, _news(label, done, total, now - started)
+            if draw:
+                draw(done, news)
+            if now >= next_line:
+                next_line = now + _SECONDS_BETWEEN_LINES
+                (_log if draw else say)(news)
+
+
+def share_done(line: str) -> float | None:
+    """The share of the work that a line of `progress` reports. None for any other line."""
+    if not (found := _PROGRESS.search(line)):
+        return None
+    done, total = (int(number.replace(",", "")) for number in found.groups())
+    return done / total
+
+
+def _news(label: str, done: int, total: int | None, seconds: float) -> str:
+    rate = done / seconds if seconds else 0
+    speed = f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second"
+    if not total or not rate or done > total:
+        return f"{label}: {done:,}, {speed}"
+    return f"{label}: {done:,} of {total:,}, {speed}, {duration((total - done) / rate)} left"
+
+
+@contextmanager
+def _bar(total: int | None) -> Iterator[Callable[[int, str], None] | None]:
+    """Yields what draws a count and its description, or None if there is no terminal."""
+    if not sys.stderr.isatty():
+        yield None
         return
-    due = time.monotonic() + _SECONDS_BETWEEN_LINES
-    for done, item in enumerate(items):
-        if time.monotonic() > due:
-            say(f"{label}: {done:,}" + (f" of {total:,}" if total else ""))
-            due = time.monotonic() + _SECONDS_BETWEEN_LINES
-        yield item
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        bar.console.show_cursor()  # A stage that is ended could not bring it back.
+        task = bar.add_task("", total=total)
+        yield lambda done, news: bar.update(task, completed=done, description=printable(news))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60:,} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 def counted(number: int, noun: str) -> str:
