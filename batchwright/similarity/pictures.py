@@ -124,14 +124,14 @@ class _Shelf:
                 key = (content, seen[content], int(signed.sides[item]))
                 if (number := numbers.setdefault(key, len(numbers))) == len(self.users):
                     self.users.append([])
-                    self._offsets.append(int(signed.spans[item, 0]) + at)
+                    self._offsets.append(signed.span(item)[0] + at)
                     features += _features(np.frombuffer(signature, THUMBNAIL, 1, at)[0]["grey"])
                 self.users[number].append(item)
         self.features = np.frombuffer(features, np.int16).reshape(-1, _FREQUENCIES**2)
         self._owners = np.array([users[0] if len(users) == 1 else -1 for users in self.users])
 
     def thumbnail(self, number: int) -> np.ndarray:
-        content = self._signed.file.read(self._offsets[number], THUMBNAIL.itemsize)
+        content = self._signed.column.read(self._offsets[number], THUMBNAIL.itemsize)
         return np.frombuffer(content, THUMBNAIL)[0]
 
     def verify(self, pairs: np.ndarray) -> np.ndarray:

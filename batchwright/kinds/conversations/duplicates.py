@@ -1,6 +1,6 @@
 """Finds identical and nearly equal records, and records that share a picture or a prompt."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from batchwright.kinds.conversations.media.visuals import CONTENT_BYTES, Seen
 from batchwright.kinds.conversations.records import MEDIA_TAG, Record, TurnDetails, with_sources
 from batchwright.samples import Link
+from batchwright.similarity.arrays import Binaries, binary_parts, ranges
 from batchwright.similarity.comparing import Comparison
 from batchwright.similarity.pictures import PICTURES
 from batchwright.similarity.search import components
@@ -57,6 +58,14 @@ def signatures_of(record: Record, seen: Mapping[str, Seen]) -> dict[str, bytes]:
     }
 
 
+def signatures_of_many(
+    records: Sequence[Record], seen: Sequence[Mapping[str, Seen]]
+) -> dict[str, list[bytes]]:
+    """By name, what `signatures_of` gives for each record. Many at once take far less time."""
+    signed = list(map(signatures_of, records, seen))
+    return {name: [one[name] for one in signed] for name in ("text", "pictures")}
+
+
 def comparisons() -> list[Comparison]:
     exact = "Records with the same turns and media, a picture in common, or one prompt to judge"
     text = "Records with nearly the same text, apart from system prompts and shared instructions"
@@ -70,11 +79,56 @@ def comparisons() -> list[Comparison]:
 
 
 def links(sketches: Sequence[bytes], warn: Callable[[str], None]) -> Iterator[Link]:
+    return _links_among(enumerate(sketches), len(sketches), warn)
+
+
+def links_of_columns(
+    columns: Callable[[], Iterable[Binaries]], warn: Callable[[str], None]
+) -> Iterator[Link]:
+    """As `links`, for sketches in Arrow arrays. It calls `columns` once or twice.
+
+    Only the samples that have the first half of a digest in common are looked at one by one.
+    """
+    halves, total = bytearray(), 0
+    for column in columns():
+        total += len(column)
+        for content, offsets in binary_parts(column):
+            halves += _digest_halves(content, offsets)[0].data
+    ordered = np.frombuffer(halves, np.uint64)
+    ordered.sort()
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    del ordered, halves
+
+    def related() -> Iterator[tuple[int, bytes]]:
+        first = 0
+        for content, offsets in chain.from_iterable(map(binary_parts, columns())):
+            own, rows = _digest_halves(content, offsets)
+            is_repeated = repeated.take(repeated.searchsorted(own), mode="clip") == own
+            for row in np.unique(rows[is_repeated]).tolist():
+                yield first + row, content[offsets[row] : offsets[row + 1]].tobytes()
+            first += len(offsets) - 1
+
+    if len(repeated):
+        yield from _links_among(related(), total, warn)
+
+
+def _digest_halves(content: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first eight bytes of each digest in these sketches, and the sketch that holds it."""
+    counts = np.diff(offsets) // CONTENT_BYTES
+    rows = np.repeat(np.arange(len(counts)), counts)
+    starts = offsets[rows] + CONTENT_BYTES * ranges(np.zeros_like(counts), counts)
+    return content[starts[:, None] + np.arange(8)].view(np.uint64)[:, 0], rows
+
+
+def _links_among(
+    sketches: Iterable[tuple[int, bytes]], total: int, warn: Callable[[str], None]
+) -> Iterator[Link]:
+    """Takes sketches with their places. Those that share no digest may be left out."""
     first_copies: dict[bytes, int] = {}
     first_askers: dict[bytes, int] = {}
     numbers: dict[bytes, int] = {}
     uses = []
-    for place, sketch in enumerate(sketches):
+    for place, sketch in sketches:
         if (first := first_copies.setdefault(sketch[:CONTENT_BYTES], place)) != place:
             yield Link(first, place, "the same turns and media as", duplicate=True)
         end = len(sketch)
@@ -89,12 +143,12 @@ def links(sketches: Sequence[bytes], warn: Callable[[str], None]) -> Iterator[Li
         return
     places, pictures = np.array(uses).T
     firsts = places[np.unique(pictures, return_index=True)[1]][pictures]
-    common = _too_common(len(sketches), places, pictures, firsts)
+    common = _too_common(total, places, pictures, firsts)
     if common.any():
         warn(
             f"{counted(len(np.unique(pictures[common])), 'picture')}, such as a logo or a blank, "
             "would join most records in one split, and so will join none. The commonest is in "
-            f"{np.bincount(pictures[common]).max():,} of {len(sketches):,} records. If they are "
+            f"{np.bincount(pictures[common]).max():,} of {total:,} records. If they are "
             "real content, held-out records show it too: set split.group_by, or give the splits."
         )
     kept = ~common & (firsts != places)
@@ -107,9 +161,11 @@ def _too_common(
 ) -> np.ndarray:
     """Marks the uses of the commonest pictures, until no group holds most of the records."""
     counts = np.bincount(pictures)[pictures]
+    rows, places = np.unique(places, return_inverse=True)
+    pairs = np.column_stack([rows.searchsorted(firsts), places])
     common, rounds = np.zeros(len(places), np.bool_), 0
     while True:
-        groups = components(total, np.column_stack([firsts, places])[~common])
+        groups = components(len(rows), pairs[~common])
         sizes = np.bincount(groups)
         if sizes.max() < _LEAST_CROWD or 2 * sizes.max() <= total:
             return common
