@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 CONTENT_BYTES = 16
+_MOST_PIXELS_HELD = 64_000_000  # For one record. Pillow spends four bytes on each.
 Opener = Callable[[str, str], IO[bytes]]
 """Takes a source and the name of the limit on its size."""
 
@@ -81,20 +82,52 @@ def see_image(source: str, root: Path, rules: Decoding) -> tuple[Seen, Image.Ima
     return Seen((image.height, image.width), b"", findings, non_finite), image
 
 
-def identify_image(source: str, root: Path, rules: Decoding) -> Seen:
+class HeldPictures:
+    """The pictures that planning a record has decoded, so that rendering need not decode them."""
+
+    def __init__(self) -> None:
+        self._pictures: dict[tuple[str, int | None], Image.Image] = {}
+        self._room = _MOST_PIXELS_HELD
+
+    def hold(self, picture: Image.Image, source: str, frame: int | None = None) -> None:
+        pixels = picture.width * picture.height
+        if pixels <= self._room and (source, frame) not in self._pictures:
+            self._pictures[source, frame], self._room = picture, self._room - pixels
+
+    def of(self, visual: Visual) -> list[Image.Image] | None:
+        """What `pictures` would give, or None unless all of that is held."""
+        keys = [(source, frame) for source in visual.sources for frame in visual.frames or [None]]
+        if all(key in self._pictures for key in keys):
+            return [self._pictures[key] for key in keys]
+        return None
+
+
+def identify_image(source: str, root: Path, rules: Decoding, held: HeldPictures) -> Seen:
     seen, image = see_image(source, root, rules)
+    held.hold(image, source)
     content = hashlib.sha256(repr(image.size).encode())
     content.update(image.tobytes())
     return seen._replace(content=content.digest()[:CONTENT_BYTES], signature=sign_picture(image))
 
 
+def identify_file(
+    source: str, digest: str, root: Path, rules: Decoding, held: HeldPictures
+) -> Seen:
+    """Decodes no file that it has seen lately. Records about one image often follow one another."""
+    slot = _slot_of(source, digest, root, rules)
+    if not slot:
+        slot.append(identify_image(source, root, rules, held))
+    return slot[0]
+
+
 @lru_cache(4096)
-def identify_file(source: str, digest: str, root: Path, rules: Decoding) -> Seen:
-    """Records that ask about one image usually follow one another."""
-    return identify_image(source, root, rules)
+def _slot_of(source: str, digest: str, root: Path, rules: Decoding) -> list[Seen]:
+    return []
 
 
-def sample_video(source: str, digest: str, root: Path, rules: Decoding, sampling: Sampling) -> Seen:
+def sample_video(
+    source: str, digest: str, root: Path, rules: Decoding, sampling: Sampling, held: HeldPictures
+) -> Seen:
     from batchwright.kinds.conversations.media.video import open_video
 
     with (
@@ -107,6 +140,7 @@ def sample_video(source: str, digest: str, root: Path, rules: Decoding, sampling
             chosen = sampling.chosen(video.count, video.rate)
         sizes, signature = [], bytearray()
         for number, frame in enumerate(video.frames(chosen)):
+            held.hold(frame, source, chosen[number])
             sizes.append((frame.height, frame.width))
             signature += sign_frame(frame, number, len(chosen))
     content = bytes.fromhex(digest)[:CONTENT_BYTES]

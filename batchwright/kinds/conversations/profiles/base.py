@@ -15,6 +15,7 @@ from batchwright.errors import Rejected
 from batchwright.findings import Finding
 from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.media.visuals import (
+    HeldPictures,
     Seen,
     Visual,
     digest_of_source,
@@ -62,7 +63,7 @@ NO_STOP_TOKEN = Finding(
 class EncodedRecord:
     root: Path
     digests: Mapping[str, str] | None
-    """Of the files. Without them the record is wanted at once, so its images stay decoded."""
+    """Of the files. Without them the record is wanted at once, and its images get no signature."""
     tokens: np.ndarray = field(init=False)
     """As `pack_tokens` makes them. A pair's rejected side follows its chosen one."""
     sizes: list[int] = field(init=False)
@@ -75,7 +76,7 @@ class EncodedRecord:
     findings: list[Finding] = field(default_factory=list)
     seen: dict[str, Seen] = field(default_factory=dict)
     """By source."""
-    images: dict[str, Image] = field(default_factory=dict)
+    held: HeldPictures = field(default_factory=HeldPictures)
 
     def note_grounded(self, sides: Sequence[Conversation]) -> None:
         if (record := self.grounded).objects:
@@ -85,6 +86,10 @@ class EncodedRecord:
     @property
     def length_setting(self) -> str:
         return "text_max_length" if self.values["modality"] == "text" else "multimodal_max_length"
+
+
+Keep = Callable[[Visual, EncodedRecord, np.ndarray], None]
+"""Takes one of a record's visuals, the record, and the array that `Encoder.render` gives for it."""
 
 
 class Encoder(ABC):
@@ -104,9 +109,17 @@ class Encoder(ABC):
         self.control_token = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
 
     def encode(
-        self, record: Record, root: Path, digests: Mapping[str, str] | None = None
+        self,
+        record: Record,
+        root: Path,
+        digests: Mapping[str, str] | None = None,
+        keep: Keep | None = None,
     ) -> EncodedRecord:
-        """Decodes all media. The result is usable only if its values meet the final constraints."""
+        """Decodes all media. The result is usable only if its values meet the final constraints.
+
+        At the end, `keep` gets each visual that can be rendered without decoding again. That leaves
+        out an image file that a recent record had, and pictures too large to hold in memory.
+        """
         conversation, encoded = Conversation.from_spec(record), EncodedRecord(root, digests)
         encoded.grounded = conversation
         encoded.values.update(_counts(conversation))
@@ -123,15 +136,17 @@ class Encoder(ABC):
             score_whole_answers(rows, sides)
         if conversation.objective == "preference":
             encoded.findings += pair_findings(rows[0], rows[1], encoded.length_setting)
-        self._keep(rows, conversation, encoded)
+        self._store(rows, conversation, encoded)
         by_code = {f.code: f for seen in reversed(encoded.seen.values()) for f in seen.findings}
         encoded.findings = list(dict.fromkeys([*encoded.findings, *by_code.values()]))
+        for visual in encoded.visuals:
+            if keep and (decoded := encoded.held.of(visual)):
+                keep(visual, encoded, self.render(visual, decoded))
         return encoded
 
     def pictures(self, visual: Visual, encoded: EncodedRecord) -> Iterable[Image]:
-        if encoded.digests is None and not visual.frames:
-            return [encoded.images[source] for source in visual.sources]
-        return pictures(visual, opener_at(encoded.root, self.rules), self.rules)
+        opener = opener_at(encoded.root, self.rules)
+        return encoded.held.of(visual) or pictures(visual, opener, self.rules)
 
     @abstractmethod
     def stored_bytes(self, visual: Visual) -> int: ...
@@ -175,7 +190,9 @@ class Encoder(ABC):
         tokens = sum(int(np.count_nonzero(ids == fill)) for fill in fills)
         return tokens * self.layout.hidden_stride**2
 
-    def _keep(self, rows: Sequence[TokenRow], record: Conversation, encoded: EncodedRecord) -> None:
+    def _store(
+        self, rows: Sequence[TokenRow], record: Conversation, encoded: EncodedRecord
+    ) -> None:
         stored = [pack_tokens(row.ids, row.trained, *row.more)[:, : row.kept] for row in rows]
         encoded.tokens, encoded.sizes = np.hstack(stored), [row.kept for row in rows]
         if record.objective == "text":
@@ -200,11 +217,12 @@ class Encoder(ABC):
             if source in encoded.seen:
                 continue
             if encoded.digests is None:
-                seen, encoded.images[source] = see_image(source, encoded.root, self.rules)
+                seen, image = see_image(source, encoded.root, self.rules)
+                encoded.held.hold(image, source)
             elif source.startswith(EMBEDDED):
-                seen = identify_image(source, encoded.root, self.rules)
+                seen = identify_image(source, encoded.root, self.rules, encoded.held)
             else:
-                seen = identify_file(source, digest, encoded.root, self.rules)
+                seen = identify_file(source, digest, encoded.root, self.rules, encoded.held)
             encoded.seen[source] = seen
         return Visual(kind, list(sources), digests, (), *encoded.seen[sources[0]].size)
 

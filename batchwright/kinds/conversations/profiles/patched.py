@@ -160,7 +160,8 @@ class PatchEncoder(Encoder):
             seconds = sampling.seconds_apart(len(video), rate, len(chosen))
             return visual._replace(seconds=seconds), [index / rate for index in chosen]
         digest = digest_of_source(video, encoded.digests or {})
-        seen = encoded.seen[video] = sample_video(video, digest, encoded.root, self.rules, sampling)
+        seen = sample_video(video, digest, encoded.root, self.rules, sampling, encoded.held)
+        encoded.seen[video] = seen
         visual = Visual("video", [video], [digest], seen.frames, *seen.size, seen.seconds)
         return visual, [index / seen.rate for index in seen.frames]
 
