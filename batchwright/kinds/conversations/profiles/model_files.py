@@ -99,8 +99,9 @@ def _downloaded(repository: str, revision: str | None, files: tuple[str, ...]) -
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     import huggingface_hub as hub
+    from huggingface_hub.utils import disable_progress_bars
 
-    with hub.utils.disable_progress_bars():
+    with disable_progress_bars():
         if len(files) == 1:
             return Path(hub.hf_hub_download(repository, files[0], revision=revision))
         return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=[*files]))
