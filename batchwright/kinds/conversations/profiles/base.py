@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,6 +54,12 @@ if TYPE_CHECKING:
 
 Values = dict[str, int | str]
 _TURNS_NAMED = 12
+_NO_PLACEHOLDERS: Values = {
+    "image_placeholders": 0,
+    "video_placeholders": 0,
+    "placeholder_kinds": 0,
+    "placeholders": "none",
+}
 NO_STOP_TOKEN = Finding(
     "no_stop_token",
     "Nothing ends its answer, so the model will not learn to stop. Set `eos_token` in the "
@@ -137,8 +145,9 @@ class Encoder(ABC):
         if conversation.objective == "preference":
             encoded.findings += pair_findings(rows[0], rows[1], encoded.length_setting)
         self._store(rows, conversation, encoded)
-        by_code = {f.code: f for seen in reversed(encoded.seen.values()) for f in seen.findings}
-        encoded.findings = list(dict.fromkeys([*encoded.findings, *by_code.values()]))
+        if encoded.findings or encoded.seen:
+            by_code = {f.code: f for seen in reversed(encoded.seen.values()) for f in seen.findings}
+            encoded.findings = list(dict.fromkeys([*encoded.findings, *by_code.values()]))
         for visual in encoded.visuals:
             if keep and (decoded := encoded.held.of(visual)):
                 keep(visual, encoded, self.render(visual, decoded))
@@ -156,14 +165,14 @@ class Encoder(ABC):
         """One row for each side. The sides have the same media."""
 
     @abstractmethod
-    def _plain_ids(self, text: str, is_whole: bool) -> list[int]:
+    def _plain_ids(self, text: str, is_whole: bool) -> Sequence[int]:
         """The tokens of text that no template frames. If it is whole, the stop token ends it."""
 
     def _max_length(self, encoded: EncodedRecord) -> int | None:
         return getattr(self.profile, encoded.length_setting)
 
     def _plain_row(self, side: Conversation, encoded: EncodedRecord) -> TokenRow:
-        def beginning(text: str) -> list[int]:
+        def beginning(text: str) -> Sequence[int]:
             return self._plain_ids(text, False)
 
         text = "".join(turn.text for turn in side.turns)
@@ -186,28 +195,37 @@ class Encoder(ABC):
 
     def _rows_in_tokens(self, ids: np.ndarray) -> int:
         """How many rows of pixels the visual tokens among `ids` stand for."""
-        fills = {markers[1] for markers in self.layout.markers.values()}
-        tokens = sum(int(np.count_nonzero(ids == fill)) for fill in fills)
+        tokens = sum([int(np.count_nonzero(ids == fill)) for fill in self._fills])
         return tokens * self.layout.hidden_stride**2
+
+    @cached_property
+    def _fills(self) -> set[int]:
+        return {markers[1] for markers in self.layout.markers.values()}
 
     def _store(
         self, rows: Sequence[TokenRow], record: Conversation, encoded: EncodedRecord
     ) -> None:
-        stored = [pack_tokens(row.ids, row.trained, *row.more)[:, : row.kept] for row in rows]
-        encoded.tokens, encoded.sizes = np.hstack(stored), [row.kept for row in rows]
+        stored, ids, trained, lengths = [], [], [], []
+        for row in rows:
+            stored.append(pack_tokens(row.ids, row.trained, *row.more)[:, : row.kept])
+            ids.append(row.ids[: row.kept])
+            trained.append(int(np.count_nonzero(row.trained[: row.kept])))
+            lengths.append(len(row.ids))
+        encoded.tokens, encoded.sizes = np.concatenate(stored, axis=1), [row.kept for row in rows]
+        cut = max(map(operator.sub, lengths, encoded.sizes))
         if record.objective == "text":
             encoded.sizes = window_sizes(rows[0].kept, self.profile.text_max_length)
-        ids = np.concatenate([row.ids[: row.kept] for row in rows])
-        trained = [int(np.count_nonzero(row.trained[: row.kept])) for row in rows]
+        kept = np.concatenate(ids) if len(ids) > 1 else ids[0]
         encoded.values.update(
             tokens=max(encoded.sizes),
             # A pair with nothing to score on one side teaches nothing.
             trained_tokens=sum(trained) if all(trained) else 0,
-            cut_tokens=max(len(row.ids) - row.kept for row in rows),
-            uncut_tokens=max(len(row.ids) for row in rows),
-            pad_tokens=self.layout.stray_pads(ids),
-            lowest_id=int(ids.min()) if len(ids) else 0,
-            highest_id=int(ids.max(initial=0)),
+            cut_tokens=cut,
+            uncut_tokens=max(lengths),
+            pad_tokens=self.layout.stray_pads(kept),
+            # On short arrays these are several times quicker than `min` and `max`.
+            lowest_id=int(kept[kept.argmin()]) if len(kept) else 0,
+            highest_id=max(int(kept[kept.argmax()]), 0) if len(kept) else 0,
         )
 
     def _see_images(self, sources: Sequence[str], kind: str, encoded: EncodedRecord) -> Visual:
@@ -261,6 +279,8 @@ def _require_shared_media(conversation: Conversation) -> None:
 
 
 def placeholder_values(turns: Sequence[Turn]) -> Values:
+    if not any(map(Turn.placeholders, turns)):
+        return dict(_NO_PLACEHOLDERS)
     tags_by_turn = [[found[0] for found in turn.placeholders()] for turn in turns]
     places = [
         f"{tags.count(tag)} {tag} in turn {number}"
@@ -273,5 +293,5 @@ def placeholder_values(turns: Sequence[Turn]) -> Values:
         "image_placeholders": tags.count(IMAGE_TAG),
         "video_placeholders": tags.count(VIDEO_TAG),
         "placeholder_kinds": len(set(tags)),
-        "placeholders": ", ".join(places[:_TURNS_NAMED]) + more or "none",
+        "placeholders": ", ".join(places[:_TURNS_NAMED]) + more,
     }

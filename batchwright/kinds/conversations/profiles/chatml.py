@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from batchwright.kinds.conversations.profiles.tokenizing import (
     literal_encoder,
 )
 from batchwright.kinds.conversations.profiles.turns import with_pieces
+from batchwright.kinds.conversations.profiles.words import WordTokenizer
 from batchwright.kinds.conversations.records import JsonObject, Piece, Turn
 
 START, END = "<|im_start|>", "<|im_end|>"
@@ -36,8 +38,9 @@ _AFTER_TOOLS = (
 class ChatTokens:
     """A conversation's tokens, before its visuals go in."""
 
-    ids: list[int] = field(default_factory=list)
-    trained: list[bool] = field(default_factory=list)
+    ids: array[int] = field(default_factory=lambda: array("i"))
+    trained: bytearray = field(default_factory=bytearray)
+    """1 for each token that the loss covers, and 0 for any other."""
     slots: list[tuple[int, str]] = field(default_factory=list)
     """Where each block of visual tokens goes, and whether it is an image or a video."""
     header_ends: list[int] = field(default_factory=list)
@@ -51,7 +54,8 @@ class ChatMLWriter:
         """`as_text` finds the control tokens that a turn's text must not become."""
         self._tokenizer, self._content = tokenizer, content
         self._family, self._as_text = family, as_text
-        self._headers: dict[str, list[int]] = {}
+        self.ids = WordTokenizer(tokenizer, content).ids
+        self._headers: dict[str, array[int]] = {}
         marks = as_text.findall("".join(family.markup)) if as_text else ()
         self._box_marks = re.compile(f"({'|'.join(map(re.escape, marks)) or '(?!)'})")
 
@@ -63,10 +67,7 @@ class ChatMLWriter:
             del tokens.ids[-1], tokens.trained[-1]
         return tokens
 
-    def ids(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
-
-    def framed(self, header: str, text: str, ending: str, has_boxes: bool = False) -> list[int]:
+    def framed(self, header: str, text: str, ending: str, has_boxes: bool = False) -> array[int]:
         """The tokens of a record's `text` between a header and an ending of our own."""
         if not (self._as_text and self._as_text.search(text)):
             return self.ids(header + text + ending)
@@ -76,7 +77,7 @@ class ChatMLWriter:
         # So must those that we have written around boxes, which the split leaves at odd places.
         for place, piece in enumerate(self._box_marks.split(rest) if has_boxes else [rest]):
             encode = self._tokenizer.encode if place % 2 else self._encode_literally
-            ids += encode(piece, add_special_tokens=False).ids
+            ids.extend(encode(piece, add_special_tokens=False).ids)
         return ids + self.ids(ending)
 
     def _write_turn(self, turn: Turn, tokens: ChatTokens, has_boxes: bool) -> None:
@@ -85,16 +86,16 @@ class ChatMLWriter:
             header += self._family.empty_reasoning
 
         def write(opening: str, run: Sequence[Piece], ending: str) -> None:
-            ids = self.framed(opening, "".join(piece.text for piece in run), ending, has_boxes)
+            ids = self.framed(opening, "".join([piece.text for piece in run]), ending, has_boxes)
             tokens.ids += ids
             if turn.trained and turn.untrained_spans:
-                tokens.trained += loss_mask(
-                    run, ids, lambda text: self.framed(opening, text, "", has_boxes)
-                )
+                mask = loss_mask(run, ids, lambda text: self.framed(opening, text, "", has_boxes))
+                tokens.trained.extend(mask)
             else:
-                tokens.trained += [turn.trained] * len(ids)
+                tokens.trained += bytes([turn.trained]) * len(ids)
 
-        opening, run = header, list[Piece]()
+        run: list[Piece] = []
+        opening = header
         for piece in turn.pieces():
             if piece.kind == "text":
                 run.append(piece)
@@ -107,7 +108,7 @@ class ChatMLWriter:
             self._headers[header] = self.ids(header)
         own = self._headers[header]
         stop = min(start + len(own), len(tokens.ids))
-        tokens.trained[start:stop], tokens.trained[-1] = [False] * (stop - start), False
+        tokens.trained[start:stop], tokens.trained[-1] = bytes(stop - start), False
         tokens.header_ends.append(start + common_prefix(own, tokens.ids[start:stop]))
 
     @cached_property

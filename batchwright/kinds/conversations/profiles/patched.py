@@ -86,11 +86,32 @@ class PatchEncoder(Encoder):
     def stored_bytes(self, visual: Visual) -> int:
         return visual.frame_count * visual.height * visual.width * 3
 
-    def _plain_ids(self, text: str, is_whole: bool) -> list[int]:
+    def _plain_ids(self, text: str, is_whole: bool) -> Sequence[int]:
         return self._writer.framed("", text, END if is_whole else "")
 
     def _encode(self, sides: Sequence[Conversation], encoded: EncodedRecord) -> list[TokenRow]:
         sides = [self._as_the_family_reads(side) for side in sides]
+        record = sides[0]
+        encoded.values.update(placeholder_values(record.turns))
+        if record.images or record.videos or record.objects:
+            rows = self._rows_with_media(sides, encoded)
+        else:
+            rows = [self._text_row(side, encoded) for side in sides]
+        # A stray visual token on either side shows as a mismatch.
+        counts = [self._rows_in_tokens(row.ids[: row.kept]) for row in rows]
+        encoded.values["rows_in_tokens"] = max(counts)
+        return rows
+
+    def _text_row(self, side: Conversation, encoded: EncodedRecord) -> TokenRow:
+        text, prompt_length = self._write(side, ())
+        kept = min(len(text.ids), self._max_length(encoded) or len(text.ids))
+        encoded.values.update(lost_visuals=0, patch_rows=0)
+        ids, trained = np.array(text.ids, np.int64), np.frombuffer(text.trained, np.bool_)
+        return TokenRow(ids, trained, kept, prompt_length)
+
+    def _rows_with_media(
+        self, sides: Sequence[Conversation], encoded: EncodedRecord
+    ) -> list[TokenRow]:
         record, times = sides[0], list[list[float]]()
         stored = [self._see_images([image], "image", encoded) for image in record.images]
         for number in range(len(record.videos)):
@@ -114,11 +135,7 @@ class PatchEncoder(Encoder):
         sizes = [(visual.height, visual.width) for visual in resized]
         encoded.findings += boxes.stale_coordinates(sides, stored, sizes, convention)
         encoded.note_grounded(grounded)
-        encoded.values.update(placeholder_values(record.turns))
         rows = [self._assemble(one, resized, limit, encoded) for one in written]
-        # A stray visual token on either side shows as a mismatch.
-        counts = [self._rows_in_tokens(row.ids[: row.kept]) for row in rows]
-        encoded.values["rows_in_tokens"] = max(counts)
         if stored:
             non_finite = sum(seen.non_finite for seen in encoded.seen.values())
             encoded.values.update(sizing.values(resized))
@@ -126,7 +143,7 @@ class PatchEncoder(Encoder):
         return rows
 
     def _as_the_family_reads(self, side: Conversation) -> Conversation:
-        if uses_tools(side) and not self._family.has_tools:
+        if not self._family.has_tools and uses_tools(side):
             raise Rejected(
                 "unsupported_tools",
                 f"It has tools, for which {self.profile.name} has no format. Remove them, or train "
@@ -138,6 +155,8 @@ class PatchEncoder(Encoder):
             message = f"It has {count} videos, and Ovis takes one. Split it, or use `qwen2-vl`."
             raise Rejected("unsupported_content", message)
         if self.fixes.video_beside_image and side.images and side.videos:
+            return side
+        if not any(VIDEO_TAG in turn.text for turn in side.turns):
             return side
         # In a turn that has a video, Ovis reads <image> as text.
         turns = [
@@ -246,7 +265,7 @@ class PatchEncoder(Encoder):
         return kept
 
     def _id(self, token: str) -> int:
-        ids = self._writer.ids(token)
+        ids = self._tokenizer.encode(token, add_special_tokens=False).ids
         if len(ids) != 1 or self._tokenizer.token_to_id(token) != ids[0]:
             raise UsageError(
                 f"The tokenizer has no token {token}, which the profile {self.profile.name} needs. "

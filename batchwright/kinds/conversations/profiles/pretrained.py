@@ -8,15 +8,19 @@ import math
 import os
 import tempfile
 import zipfile
+from array import array
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchwright.errors import UsageError, unknown
+from batchwright.kinds.conversations.profiles.tokenizing import load_tokenizer
+from batchwright.kinds.conversations.profiles.words import WordTokenizer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -56,6 +60,46 @@ class Pretrained:
     def adds_special_tokens(self, text: str) -> bool:
         """Whether `apply_chat_template` lets the tokenizer add its own tokens to this text."""
         return self.processor is not None and not text.startswith(self.tokenizer.bos_token or "\0")
+
+    def ids(self, text: str, add_special_tokens: bool) -> array[int]:
+        if words := self._words_for(add_special_tokens):
+            return words.ids(text)
+        # A document may be longer than the model's context, of which the tokenizer would warn.
+        tokens = self.tokenizer(text, add_special_tokens=add_special_tokens, verbose=False)
+        return array("i", tokens["input_ids"])
+
+    def locate(
+        self, text: str, spans: Sequence[tuple[int, int]], add_special_tokens: bool
+    ) -> tuple[array[int], Sequence[slice | np.ndarray]]:
+        """The ids, and for each span of characters, the places of the tokens that overlap it."""
+        if (words := self._words_for(add_special_tokens)) and words.locates:
+            return words.locate(text, spans)
+        tokens = self.tokenizer(
+            text, add_special_tokens=add_special_tokens, return_offsets_mapping=True
+        )
+        offsets = np.fromiter(chain.from_iterable(tokens["offset_mapping"]), np.int64)
+        starts, stops = offsets[::2], offsets[1::2]
+        places = [np.flatnonzero((stops > start) & (starts < stop)) for start, stop in spans]
+        return array("i", tokens["input_ids"]), places
+
+    def _words_for(self, add_special_tokens: bool) -> WordTokenizer | None:
+        if add_special_tokens and self.tokenizer.num_special_tokens_to_add():
+            return None
+        return self._words
+
+    @cached_property
+    def _words(self) -> WordTokenizer | None:
+        """None if transformers' class does more to a text than pass it to `tokenizers`."""
+        from transformers import PreTrainedTokenizerFast
+
+        own, names = type(self.tokenizer), ("__call__", "_encode_plus")
+        if self.tokenizer.split_special_tokens or any(
+            getattr(own, name, None) is not getattr(PreTrainedTokenizerFast, name, None)
+            for name in names
+        ):
+            return None
+        content = self.tokenizer.backend_tokenizer.to_str().encode()
+        return WordTokenizer(load_tokenizer(content), content)
 
     def process(self, text: str, images: Sequence[Image]) -> dict[str, np.ndarray]:
         # Where there is only torchvision to resize with, NumPy may lack the type of the pixels.

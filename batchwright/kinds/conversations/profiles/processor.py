@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from batchwright.kinds.conversations.profiles.base import (
     Encoder,
     placeholder_values,
 )
+from batchwright.kinds.conversations.profiles.outline import Outlines
 from batchwright.kinds.conversations.profiles.pretrained import load_pretrained
 from batchwright.kinds.conversations.profiles.rows import TokenRow, common_prefix, common_suffix
 from batchwright.kinds.conversations.profiles.template import ChatTemplate
@@ -29,7 +30,7 @@ from batchwright.kinds.conversations.profiles.turns import (
     with_pieces,
     with_system_prompt,
 )
-from batchwright.kinds.conversations.records import VIDEO_TAG, Conversation
+from batchwright.kinds.conversations.records import VIDEO_TAG, Conversation, Turn
 from batchwright.kinds.conversations.stored.processed import is_narrowed, narrowed, to_bytes
 from batchwright.kinds.conversations.stored.tensor_format import TensorFormat
 from batchwright.store.hashing import digest_of
@@ -73,6 +74,7 @@ class ProcessorEncoder(Encoder):
         added = tokenizer.added_tokens_decoder.values()
         super().__init__(settings, [token.content for token in added if token.special])
         self._template = ChatTemplate(self._model, profile.template_options, profile.template_date)
+        self._outlines = Outlines(self._template, profile.train_preamble)
         self.stop_token, vocabulary = tokenizer.eos_token, tokenizer.get_vocab()
         pad_token = settings.pad_token or tokenizer.pad_token or self.stop_token
         if pad_token not in vocabulary:
@@ -127,17 +129,20 @@ class ProcessorEncoder(Encoder):
                 )
         return token_keys, visual_keys
 
-    def _plain_ids(self, text: str, is_whole: bool) -> list[int]:
+    def _plain_ids(self, text: str, is_whole: bool) -> Sequence[int]:
         ending = (self.stop_token or "") * is_whole
-        # A document may be longer than the model's context, of which the tokenizer would warn.
-        return self._tokenizer(text + ending, verbose=False)["input_ids"]
+        return self._model.ids(text + ending, add_special_tokens=True)
 
     def _plain_row(self, side: Conversation, encoded: EncodedRecord) -> TokenRow:
         row = super()._plain_row(side, encoded)
         return replace(row, more=[np.zeros_like(row.ids)] * len(self.layout.token_keys))
 
     def _encode(self, sides: Sequence[Conversation], encoded: EncodedRecord) -> list[TokenRow]:
-        self._require_expressible(sides[0])
+        self._require_expressible(record := sides[0])
+        turns = [turn for side in sides for turn in side.turns]
+        if not (record.images or record.objects or any(map(Turn.placeholders, turns))):
+            encoded.values.update(placeholder_values(()), lost_visuals=0)
+            return [self._row(side, (), encoded)[0] for side in sides]
         stored = [self._see_images([image], "image", encoded) for image in sides[0].images]
         markup = self.profile.family.markup
         as_written = sides
@@ -203,44 +208,52 @@ class ProcessorEncoder(Encoder):
         tokens that it adds for the images before it.
         """
         self._refuse_spelt_image_token(side)
-        turns = with_system_prompt(side.turns, self.system_prompt)
-        added = len(turns) - len(side.turns)
         with _refusals():
-            transcript = Transcript(
-                self._template, turns, side.tools, 1 - added, self.profile.train_preamble
-            )
-            encoded.findings += list(transcript.omissions())[:1]
-            text, spans = self._closed(transcript.text, list(transcript.trained_spans()), encoded)
-            prompt = transcript.prompt(side.prompt_turns + added) if side.prompt_turns else ""
+            text, spans, prompt = self._written(side, encoded)
             outputs = self._model.process(text, images) if self._model.processor else {}
         special = self._model.adds_special_tokens(text)
-        plain = self._tokenizer(text, add_special_tokens=special, return_offsets_mapping=True)
-        plain_ids = np.array(plain["input_ids"], np.int64)
-        offsets = np.array(plain["offset_mapping"]).reshape(-1, 2)
+        spans = [span for span in spans if span.start < span.stop]
+        plain, overlaps = self._model.locate(text, [span[:2] for span in spans], special)
+        plain_ids = np.array(plain, np.int64)
         ids = outputs["input_ids"][0] if outputs else plain_ids
         shifts, trained = {0: 0, len(images): len(ids) - len(plain_ids)}, np.zeros(len(ids), bool)
-
-        def tokens_of(beginning: str) -> list[int]:
-            return self._tokenizer(beginning, add_special_tokens=special)["input_ids"]
-
-        for start, stop, before, _ in (span for span in spans if span.start < span.stop):
+        for (start, _, before, _), places in zip(spans, overlaps, strict=True):
+            if not outputs:
+                trained[places] = True
+                continue
             if before not in shifts:
                 with _refusals():
                     expanded = self._model.process(text[:start], images[:before])["input_ids"][0]
-                shifts[before] = len(expanded) - len(tokens_of(text[:start]))
-            places = np.flatnonzero((offsets[:, 1] > start) & (offsets[:, 0] < stop))
-            moved = places + shifts[before]
+                shifts[before] = len(expanded) - len(self._model.ids(text[:start], special))
+            moved = np.arange(len(plain))[places] + shifts[before]
             if (moved >= len(ids)).any() or not np.array_equal(ids[moved], plain_ids[places]):
                 raise template_fault("the processor changes the tokens of an answer")
             trained[moved] = True
         kept = min(len(ids), self._max_length(encoded) or len(ids))
         # The last of an image's tokens may equal its placeholder, and so seem to follow it.
-        if images and len(ids) - common_suffix(ids.tolist(), plain["input_ids"]) >= kept:
+        if images and len(ids) - common_suffix(ids.tolist(), list(plain)) >= kept:
             kept = len(ids)  # An image cannot be cut, so the record is too long.
         in_prompt = sum(len(turn.placeholders()) for turn in side.turns[: side.prompt_turns])
-        shared = common_prefix(tokens_of(prompt), plain["input_ids"]) if prompt else 0
+        shared = common_prefix(self._model.ids(prompt, special), plain) if prompt else 0
         more = [outputs[k][0] if k in outputs else ids * 0 for k in self.layout.token_keys]
         return TokenRow(ids, trained, kept, shared + shifts.get(in_prompt, 0), more), outputs
+
+    def _written(
+        self, side: Conversation, encoded: EncodedRecord
+    ) -> tuple[str, list[TrainedSpan], str]:
+        """The template's text, its trained spans, and the text of the prompt if there is one."""
+        template, turns = self._template, with_system_prompt(side.turns, self.system_prompt)
+        added = len(turns) - len(side.turns)
+        if side.tools or not (found := self._outlines.written(turns)):
+            with_preamble = self.profile.train_preamble
+            transcript = Transcript(template, turns, side.tools, 1 - added, with_preamble)
+            encoded.findings += list(transcript.omissions())[:1]
+            found = transcript.text, list(transcript.trained_spans())
+        prompt = ""
+        if side.prompt_turns:
+            messages = template.messages(turns[: side.prompt_turns + added])
+            prompt = template.render(messages, side.tools, prompt=True)
+        return (*self._closed(*found, encoded), prompt)
 
     def _closed(
         self, text: str, spans: list[TrainedSpan], encoded: EncodedRecord
@@ -280,10 +293,8 @@ def _departures(profile: Profile) -> list[object]:
     return []
 
 
-@contextmanager
-def _refusals() -> Iterator[None]:
-    with decoding("processor_refused", "the record with the model's own files", _REMEDY):
-        yield
+def _refusals() -> AbstractContextManager[None]:
+    return decoding("processor_refused", "the record with the model's own files", _REMEDY)
 
 
 def _without_placeholders(side: Conversation) -> Conversation:

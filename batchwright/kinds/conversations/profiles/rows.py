@@ -26,6 +26,8 @@ class TokenRow:
 def common_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     """Halves the range each time, since comparing slices is far quicker than a loop."""
     low, high = 0, min(len(first), len(second))
+    if first[:high] == second[:high]:
+        return high
     while low < high:
         middle = (low + high + 1) // 2
         if first[low:middle] == second[low:middle]:
@@ -40,7 +42,7 @@ def common_suffix(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def loss_mask(
-    pieces: Sequence[Piece], ids: list[int], encode: Callable[[str], list[int]]
+    pieces: Sequence[Piece], ids: Sequence[int], encode: Callable[[str], Sequence[int]]
 ) -> list[bool]:
     """Which of `ids`, the tokens of these pieces of text and of what follows them, are trained.
 

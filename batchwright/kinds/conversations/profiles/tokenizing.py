@@ -18,14 +18,15 @@ class Tokenized(Protocol):
 
 Encode = Callable[..., Tokenized]
 
-_COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+"""Whether this is 1.x."""
 
 
 def load_tokenizer(content: bytes) -> Tokenizer:
     """From a tokenizer.json, without any padding or truncation that it asks for."""
     try:
         tokenizer: Tokenizer = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
-        if _COMPILES:
+        if COMPILES:
             tokenizer.padding = tokenizer.truncation = None
             return tokenizer.compile()
     except Exception as error:  # tokenizers raises nothing narrower.
@@ -45,7 +46,7 @@ def special_tokens(tokenizer: Tokenizer) -> dict[int, str]:
 def literal_encoder(content: bytes) -> Encode:
     """An `encode` that reads special tokens as plain text."""
     tokenizer = load_tokenizer(content)
-    if _COMPILES:
+    if COMPILES:
         return partial(tokenizer.encode, encode_special_tokens=True)
     tokenizer.encode_special_tokens = True
     return tokenizer.encode

@@ -61,10 +61,6 @@ class Transcript:
             )
         self._places = [(excerpt, place) for excerpt in excerpts for place in excerpt.own]
 
-    def prompt(self, turns: int) -> str:
-        """What the model is given when it has to answer the first `turns`."""
-        return self._template.render(self._messages[:turns], self._tools, prompt=True)
-
     def omissions(self) -> Iterator[Finding]:
         return filter(None, (excerpt.finder.omission(place) for excerpt, place in self._places))
 

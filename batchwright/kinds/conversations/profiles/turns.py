@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from batchwright.kinds.conversations.records import MEDIA_TAG, Conversation, Piece, Turn
 
@@ -30,7 +31,12 @@ def with_system_prompt(turns: Sequence[Turn], prompt: str | None) -> list[Turn]:
     """A conversation's own system prompt wins."""
     if prompt is None or turns[0].role == "system":
         return list(turns)
-    return [with_pieces(Turn("system", ""), [Piece("text", prompt, False)]), *turns]
+    return [_system_turn(prompt), *turns]
+
+
+@lru_cache(8)
+def _system_turn(prompt: str) -> Turn:
+    return with_pieces(Turn("system", ""), [Piece("text", prompt, False)])
 
 
 def with_last_answer_only(conversation: Conversation) -> Conversation:

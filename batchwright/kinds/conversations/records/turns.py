@@ -45,12 +45,17 @@ class Turn:
     """Where `text` spells <image> or <video> as mere text, which stands for no medium."""
 
     def placeholders(self) -> list[re.Match[str]]:
+        if "<" not in self.text:
+            return []
         literal = set(self.literal_tags)
         return [tag for tag in MEDIA_TAG.finditer(self.text) if tag.start() not in literal]
 
     def pieces(self) -> Iterator[Piece]:
         """The text, cut at each placeholder and wherever the loss starts or stops."""
         tags = {tag.span(): tag[0] for tag in self.placeholders()}
+        if self.text and not (tags or self.untrained_spans):
+            yield Piece("text", self.text, self.trained)
+            return
         inside = {place for start, stop in tags for place in range(start + 1, stop)}
         edges = {edge for span in (*tags, *self.untrained_spans) for edge in span} - inside
         for start, stop in pairwise(sorted({0, len(self.text), *edges})):
