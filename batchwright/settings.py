@@ -49,21 +49,41 @@ def added(
 
 
 class Split(Section):
-    valid: float = Field(0.1, ge=0, le=1, description="Share of groups held out for validation.")
-    test: float = Field(0.0, ge=0, le=1, description="Share of groups held out for testing.")
-    seed: int = Field(0, description="Changes which groups are held out.")
-    group_by: str | list[str | list[str]] = Field(
-        [], description="Columns whose equal values share a split. An inner list must all be equal."
+    valid: float = Field(
+        0.1,
+        ge=0,
+        le=1,
+        description="The share of the data that is held out for validation. Related samples stay "
+        "together, so the share is met only on average.",
     )
-    stratify: str | None = Field(None, description="A column whose every value gets the shares.")
+    test: float = Field(
+        0.0, ge=0, le=1, description="The share of the data that is held out for testing."
+    )
+    seed: int = Field(0, description="Another seed holds out other samples.")
+    group_by: str | list[str | list[str]] = Field(
+        [],
+        description="Samples that have the same value in one of these columns go to the same "
+        "split. To require that several columns all agree, put them in an inner list, as in "
+        "`[[composer, title]]`.",
+    )
+    stratify: str | None = Field(
+        None,
+        description="A column, such as a genre. The samples of each of its values are divided by "
+        "the shares above.",
+    )
     group_pattern: str | None = added(
-        None, description="A regular expression. Ids of which it captures the same share a split."
+        None,
+        description="A regular expression that is matched against each sample's id. Samples for "
+        "which its parentheses capture the same text go to the same split.",
     )
     near_duplicates: bool = added(
-        False, description="Near copies and overlapping tiles share a split. `add` turns it on."
+        False,
+        description="Keeps near copies and overlapping tiles in the same split. `add` turns it on.",
     )
     valid_from_train: bool = added(
-        False, description="Takes `valid` from `train`, if the source gives no validation split."
+        False,
+        description="Takes the validation split out of the source's training split, if the source "
+        "has none of its own.",
     )
 
     @property
@@ -98,60 +118,124 @@ class Split(Section):
 
 
 class Expectation(Section):
-    type: str = Field(description="A Great Expectations name: `expect_column_values_to_be_in_set`.")
-    kwargs: dict[str, Any] = Field({}, description="Its arguments, `column` among them.")
-    severity: Severity = Field("reject", description="What a failure does.")
-    code: str | None = Field(None, description="The code of its findings. Default: `type`.")
+    type: str = Field(
+        description="The name of one of Great Expectations' expectations, such as "
+        "`expect_column_values_to_be_in_set`."
+    )
+    kwargs: dict[str, Any] = Field(
+        {}, description="The expectation's arguments, such as `column` and `value_set`."
+    )
+    severity: Severity = Field(
+        "reject",
+        description="Whether a sample that fails the expectation is rejected, or only gets a "
+        "warning.",
+    )
+    code: str | None = Field(
+        None,
+        description="The code that its findings get. By default, this is the expectation's `type`.",
+    )
 
 
 class Validation(Section):
     max_rejected: float = Field(
-        0.05, ge=0, le=1, description="The dataset fails when a larger share is rejected."
+        0.05,
+        ge=0,
+        le=1,
+        description="The dataset fails if more than this share of its samples is rejected.",
     )
-    severity: dict[str, Severity] = Field({}, description="`warn` or `reject`, by finding code.")
-    expectations: list[Expectation] = Field([], description="Your own checks of the sample table.")
-    against: list[str] = Field([], description="Datasets that training samples must not duplicate.")
+    severity: dict[str, Severity] = Field(
+        {},
+        description="Makes a finding code `warn` or `reject` in place of its default, as in "
+        "`{duplicate: reject}`.",
+    )
+    expectations: list[Expectation] = Field(
+        [],
+        description="Your own checks of the sample table, each written as an expectation of Great "
+        "Expectations.",
+    )
+    against: list[str] = Field(
+        [],
+        description="The names of other datasets, such as benchmarks. A training sample that "
+        "copies one of their samples gets the finding `benchmark_leak`.",
+    )
 
 
 class Metadata(Section):
-    file: str | None = Field(None, description="A CSV, Parquet or JSONL table to join.")
-    id: str = Field("id", description="Its column of sample ids.")
-    fields: list[str] = Field([], description="Columns of the sample table to put in each item.")
+    file: str | None = Field(
+        None,
+        description="A CSV, Excel, Parquet, JSON or JSONL table with a row for each sample. Its "
+        "columns are added to the sample table.",
+    )
+    id: str = Field("id", description="The column of `metadata.file` that holds the samples' ids.")
+    fields: list[str] = Field(
+        [], description="Columns of the sample table whose values are put into each item and batch."
+    )
 
 
 class Condition(Section):
-    column: str = Field(description="A column of the sample table.")
+    column: str = Field(description="The column of the sample table to test.")
     op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in"] = Field(
-        "==", description="The comparison."
+        "==", description="How the column is compared with the value."
     )
-    value: Scalar | list[Scalar] = Field(description="What to compare with.")
+    value: Scalar | list[Scalar] = Field(
+        description="The value to compare with, or a list of values for `in` and `not in`."
+    )
 
 
 class Exclude(Section):
-    ids: list[str] = Field([], description="Samples to leave out.")
-    file: str | None = Field(None, description="A text file of such ids, one a line.")
-    patterns: list[str] = added([], description="Patterns of whole ids, such as `drafts/*`.")
-    where: list[Condition] = Field([], description="Leaves out a sample that meets any of these.")
+    ids: list[str] = Field([], description="The ids of samples to leave out.")
+    file: str | None = Field(
+        None, description="A text file that names samples to leave out, with one id on each line."
+    )
+    patterns: list[str] = added(
+        [],
+        description="Leaves out each sample whose whole id matches one of these patterns, such as "
+        "`drafts/*`.",
+    )
+    where: list[Condition] = Field(
+        [], description="Leaves out each sample that meets one of these conditions."
+    )
 
 
 class Weights(Section):
-    method: str | None = Field(None, description="How training items are drawn. See each kind.")
-    column: str | None = Field(None, description="The column for `balanced` and `column`.")
+    method: str | None = Field(
+        None,
+        description="How often each training item is drawn: `uniform`, `group`, `balanced`, "
+        "`column`, or one of the kind's own methods. The default is `uniform`, except for "
+        "labelled change data.",
+    )
+    column: str | None = Field(
+        None,
+        description="The column of the sample table that the methods `balanced` and `column` read.",
+    )
 
 
 class LoaderSettings(Section):
-    batch_size: int = Field(8, ge=1, description="The default of `create_loader`, per rank.")
+    batch_size: int = Field(
+        8, ge=1, description="The batch size on each rank, if `create_loader` is not given one."
+    )
 
 
 class LimitSettings(Section):
-    seconds: int = Field(900, ge=1, description="Decoding one sample for longer counts as a hang.")
+    seconds: int = Field(
+        900,
+        ge=1,
+        description="A sample that takes longer than this to decode is rejected as `decoder_hung`.",
+    )
 
 
 class Settings(Section):
     """One entry under `datasets` in params.yaml. Each kind extends it."""
 
-    kind: str = Field(description="The kind of data.")
-    source: str = Field(min_length=1, description="A folder or file, relative to the workspace.")
+    kind: str = Field(
+        description="The kind of data: `conversations`, `midi`, `change`, or a kind from another "
+        "package."
+    )
+    source: str = Field(
+        min_length=1,
+        description="The folder or file that holds the raw data. A relative path starts at the "
+        "workspace.",
+    )
     split: Split = Field(default_factory=Split)
     # `validate` is taken by a method of pydantic's.
     validation: Validation = Field(default_factory=Validation, alias="validate")

@@ -39,7 +39,7 @@ Divisor = Annotated[float, Field(gt=0)]
 Channels = str | list[str]
 Normalisation = Literal["global", "local", "local_trim"]
 _LARGEST_CLASS = 32767
-_EACH_DATE = " It may differ by date, as {before: ..., after: ...}."
+_EACH_DATE = " To give each date its own, write `{before: ..., after: ...}`."
 
 
 def _numbered(classes: object) -> object:
@@ -61,12 +61,22 @@ Classes = Annotated[
 
 
 class VideoSlice(Section):
-    height: Positive = Field(256, description="Height of a crop, in pixels of the scene.")
-    width: Positive | None = Field(None, description="Its width. Default: the height.")
-    n_frames: Positive | None = Field(None, description="Frames a crop. Default: the most.")
-    scale: float = Field(1.0, gt=0, description="Resizes each crop, by nearest neighbour.")
+    height: Positive = Field(256, description="The height of a crop, in pixels of the scene.")
+    width: Positive | None = Field(
+        None, description="The width of a crop. By default, it equals the height."
+    )
+    n_frames: Positive | None = Field(
+        None,
+        description="The number of dates in each crop. By default, it is that of the longest "
+        "scene.",
+    )
+    scale: float = Field(
+        1.0, gt=0, description="Resizes each crop by this factor, taking the nearest pixel."
+    )
     stride: Positive | tuple[Positive, Positive] | None = Field(
-        None, description="Step between crops: a number, or [y, x]. Default: the crop's size."
+        None,
+        description="The step in pixels from one crop to the next, as a number or as `[y, x]`. By "
+        "default, it is the size of a crop.",
     )
 
     @model_validator(mode="after")
@@ -77,24 +87,32 @@ class VideoSlice(Section):
 
 
 class Mask(Section):
-    unchanged: Values | None = Field(None, description="Values that mean no change. Default: 0.")
-    changed: Values | None = Field(
-        None, description="Values that mean change. Default: 1 or 255, if only one of them occurs."
+    unchanged: Values | None = Field(
+        None, description="The values in a mask that mean no change. The default is 0."
     )
-    ignored: Values = Field([], description="Values that mean no label.")
+    changed: Values | None = Field(
+        None,
+        description="The values in a mask that mean change. The default is 1 or 255, provided "
+        "that the masks use only one of the two.",
+    )
+    ignored: Values = Field(
+        [], description="The values in a mask that mean that a pixel has no label."
+    )
     threshold: float | None = added(
-        description="For grey masks: this value and any above it mean change."
+        description="In grey masks, this value and every value above it mean change."
     )
     classes: Classes | None = added(
-        description="The name of each value, for masks of classes: `{0: none, 1: damaged}`. A "
-        "value is its class's id."
+        description="For masks of classes, the name of each value, as in `{0: none, 1: damaged}`. "
+        "Each value is also the id of its class."
     )
     colours: Names | None = added(
-        description='For masks in colour: the colour of value 0, 1 and so on, as `"#ff0000"`.'
+        description="For masks in colour, the colours that stand for the values 0, 1 and so on, "
+        'each written like `"#ff0000"`.'
     )
     rule: Literal["difference", "second"] | None = added(
-        description="What is changed, given a class map for each date: where the two differ, or "
-        "where either is not 0, as in SECOND."
+        description="How change follows from a class map for each date. With `difference`, a "
+        "pixel is changed if its two classes differ. With `second`, it is changed if either is "
+        "not 0, as in the SECOND data set."
     )
 
     @field_validator("colours")
@@ -119,9 +137,13 @@ class Mask(Section):
 
 
 class Folders(Section):
-    before: str | None = Field(None, description="The first date's folder, if not `A` or the like.")
-    after: str | None = Field(None, description="The second date's folder.")
-    label: str | None = Field(None, description="The masks' folder.")
+    before: str | None = Field(
+        None,
+        description="The folder of the first date's images, if it does not have a usual name such "
+        "as `A`.",
+    )
+    after: str | None = Field(None, description="The folder of the second date's images.")
+    label: str | None = Field(None, description="The folder of the change masks.")
     label_before: str | None = added(description="The folder of the first date's class maps.")
     label_after: str | None = added(description="The folder of the second date's class maps.")
     cloud_before: str | None = added(description="The folder of the first date's cloud masks.")
@@ -129,13 +151,18 @@ class Folders(Section):
 
 
 class Patterns(Section):
-    before: str | None = added(description="The first date's files: `images/{id}_pre.png`.")
-    after: str | None = added(description="The second date's files.")
-    label: str | None = added(description="The masks or the files of polygons.")
-    label_before: str | None = added(description="The first date's class maps.")
-    label_after: str | None = added(description="The second date's class maps.")
-    cloud_before: str | None = added(description="The first date's cloud masks.")
-    cloud_after: str | None = added(description="The second date's cloud masks.")
+    before: str | None = added(
+        description="A pattern for the paths of the first date's images, such as "
+        "`images/{id}_pre.png`. Files with the same `{id}` belong together."
+    )
+    after: str | None = added(description="The pattern for the second date's images.")
+    label: str | None = added(
+        description="The pattern for the change masks, or for the files of polygons."
+    )
+    label_before: str | None = added(description="The pattern for the first date's class maps.")
+    label_after: str | None = added(description="The pattern for the second date's class maps.")
+    cloud_before: str | None = added(description="The pattern for the first date's cloud masks.")
+    cloud_after: str | None = added(description="The pattern for the second date's cloud masks.")
 
     @field_validator("*", mode="before")
     @classmethod
@@ -147,21 +174,29 @@ class Patterns(Section):
 
 class Align(Section):
     to: Literal["before", "after", "label"] | None = added(
-        description="Warps a scene's other files onto this one's grid. Default: they must agree."
+        description="Warps the other files of each scene onto the grid of this one. Without it, a "
+        "scene whose files lie on different grids is rejected."
     )
     resampling: Literal["bilinear", "nearest", "cubic", "average"] = added(
-        "bilinear", description="For imagery. Labels always take the nearest pixel."
+        "bilinear",
+        description="How imagery is resampled when it is warped. Labels always take the nearest "
+        "pixel.",
     )
 
 
 class Polygons(Section):
-    file: str | None = added(description="One file of labels for all scenes, within the source.")
-    attribute: str | None = added(
-        description="Holds each polygon's value or class name. Default: every polygon is change."
+    file: str | None = added(
+        description="One file of polygons that holds the labels of all scenes. It must lie within "
+        "the source."
     )
-    layer: str | None = added(description="The layer to read, in a GeoPackage that has several.")
+    attribute: str | None = added(
+        description="The attribute that holds each polygon's mask value or class name. By "
+        "default, every polygon marks change."
+    )
+    layer: str | None = added(description="The layer to read from a GeoPackage that has several.")
     crs: str | None = added(
-        description="Replaces the files' CRS: a code such as EPSG:32633, or `pixels`."
+        description="The polygons' coordinate system, if their file gives none or a wrong one. "
+        "Write a code such as EPSG:32633, or `pixels`."
     )
     outside: Literal["unchanged", "ignored"] = added(
         "unchanged", description="The label of ground that no polygon covers."
@@ -177,98 +212,155 @@ class Polygons(Section):
 
 class Clouds(Section):
     values: Values | None = added(
-        description="Values of a cloud mask that mean cloud. Default: 1 or 255, beside only 0."
+        description="The values in a cloud mask that mean cloud. By default, a cloud mask must be "
+        "binary, with 1 or 255 for cloud."
     )
 
 
 class Categories(Section):
     ignored: Names = Field(
-        ["ignore", "unknown", "negative"], description="kwcoco categories that become -1."
+        ["ignore", "unknown", "negative"],
+        description="The kwcoco categories whose pixels get the label -1, which the loss should "
+        "ignore.",
     )
     changed: Names | None = Field(
-        None, description="Those that paint their id; the rest are background. Default: all others."
+        None,
+        description="The kwcoco categories whose pixels get the category's id as their label. The "
+        "rest count as background. By default, this is every category that is not ignored.",
     )
 
 
 class CropAugment(Section):
-    shift: bool = Field(False, description="Moves training crops by up to half a stride.")
-    flip: bool = Field(False, description="Mirrors them at random, on either axis.")
-    rotate: bool = Field(False, description="Gives them quarter turns; half turns if not square.")
-    swap_dates: bool = Field(False, description="Reverses time at random. Binary tasks only.")
+    shift: bool = Field(
+        False, description="Moves each training crop at random, by up to half a stride."
+    )
+    flip: bool = Field(False, description="Mirrors each training crop at random, on either axis.")
+    rotate: bool = Field(
+        False,
+        description="Turns each training crop by a random number of quarter turns, or of half "
+        "turns if it is not square.",
+    )
+    swap_dates: bool = Field(
+        False,
+        description="Reverses the dates of training crops at random. It works only with the "
+        "binary tasks.",
+    )
 
 
 class ChangeSplit(Split):
     blocks: bool | None = Field(
-        None, description="Splits each scene by spatial blocks. Default: if there is only one."
+        None,
+        description="Cuts each scene into blocks of ground, and gives each block a split. By "
+        "default, this is done only if the dataset has one scene.",
     )
     block_size: Positive | None = Field(
-        None, description="Side of a block, in pixels. Default: 1 to 8 crops, by the scene's size."
+        None,
+        description="The side of such a block, in pixels. By default, it is 1 to 8 crops, "
+        "depending on the size of the scene.",
     )
-    footprints: bool = Field(True, description="Scenes that overlap on the map share a split.")
+    footprints: bool = Field(
+        True,
+        description="Keeps scenes that overlap on the map in the same split. Turn it off if your "
+        "files' georeferences are false.",
+    )
 
 
 class ChangeLimits(LimitSettings):
-    pixels: Positive = Field(10**10, description="The most pixels in one frame.")
-    frames: Positive = Field(5000, description="The most frames in one scene.")
-    bands: Positive = Field(1024, description="The most bands in one file.")
-    block_bytes: Positive = Field(2**30, description="The largest strip or tile of one file.")
-    json_bytes: Positive = Field(2**31, description="The largest manifest or file of polygons.")
+    pixels: Positive = Field(
+        10**10, description="The most pixels that the image of one date may have."
+    )
+    frames: Positive = Field(5000, description="The most dates that a scene may have.")
+    bands: Positive = Field(1024, description="The most bands that a file may have.")
+    block_bytes: Positive = Field(
+        2**30, description="The most bytes that one strip or tile of an image file may have."
+    )
+    json_bytes: Positive = Field(
+        2**31, description="The most bytes that a kwcoco manifest or a file of polygons may have."
+    )
 
 
 class ChangeSettings(Settings):
-    layout: str = Field("auto", description=f"One of: {', '.join(LAYOUTS)}.")
+    layout: str = Field(
+        "auto", description=f"How the source's files are arranged. One of: {', '.join(LAYOUTS)}."
+    )
     folders: Folders = Field(default_factory=Folders)
     patterns: Patterns = added(default_factory=Patterns)
     align: Align = added(default_factory=Align)
     split_prefixes: bool = Field(
-        True, description="Whether a pair's name, such as `test_1.png`, gives its split."
+        True,
+        description="Takes a pair's split from the start of its name, so that `test_1.png` goes "
+        "to `test`.",
     )
     sensors: Names | None = Field(
-        None, description="kwcoco frames to keep, by `sensor_coarse`. Default: all; S2 for IARPA."
+        None,
+        description="Keeps only the kwcoco frames whose `sensor_coarse` is one of these. By "
+        "default, the IARPA layouts keep `S2`, and the others keep every frame.",
     )
     categories: Categories = Field(default_factory=Categories)
     mask: Mask = Field(default_factory=Mask)
     polygons: Polygons = added(default_factory=Polygons)
     clouds: Clouds = added(default_factory=Clouds)
     aoi: str | None = added(
-        description="Polygons or a mask within the source. Ground outside them is ignored."
+        description="The area of interest, as a file of polygons or a mask within the source. "
+        "Ground outside it gets the label -1."
     )
     channels: Channels | dict[Date, Channels] | None = Field(
         None,
-        description="RGB, RGB_NIR, ALL, or a list of band names or numbers (from 1). Default: RGB, "
-        "or ALL for files without band names." + _EACH_DATE,
+        description="The bands to read: RGB, RGB_NIR, ALL, or a list of names or of numbers "
+        "counted from 1. The default is RGB, or ALL for files that do not name their bands."
+        + _EACH_DATE,
     )
     band_names: Names | dict[Date, Names] | None = added(
-        description="What the bands of each image are, in its order." + _EACH_DATE
+        description="The names of each image's bands, in the file's order, for files that do not "
+        "name them." + _EACH_DATE
     )
     nodata: float | dict[Date, float] | None = Field(
-        None, description="Marks missing imagery, in place of the files'." + _EACH_DATE
+        None,
+        description="The pixel value that marks missing imagery. It replaces any that the files "
+        "declare." + _EACH_DATE,
     )
     unscale: bool = added(
-        False, description="Applies each band's scale and offset, which gives physical values."
+        False,
+        description="Applies each band's scale and offset, which gives physical values such as "
+        "reflectance.",
     )
     alpha: Literal["auto", "mask", "band"] = Field(
-        "auto", description="What a band tagged as alpha is. `auto` tells by a TIFF's values."
+        "auto",
+        description="Whether a band that is tagged as alpha is a `mask` of missing pixels, or an "
+        "ordinary `band`. `auto` decides by the values in a TIFF, and takes it as a mask in other "
+        "files.",
     )
     task_mode: str | None = Field(
-        None, description="The target. Default: total_bin_change, or none for unlabelled data."
+        None,
+        description="What the model should predict. The default is `total_bin_change`, or no "
+        "target at all if the data has no labels.",
     )
     video_slice: VideoSlice = Field(default_factory=VideoSlice)
-    max_iterations: Positive | None = Field(None, description="Keeps so many crops of each split.")
+    max_iterations: Positive | None = Field(
+        None,
+        description="Keeps only this many crops of each split, counted from the first, as for a "
+        "quick trial.",
+    )
     divisor: Divisor | dict[Date, Divisor] | None = Field(
         None,
-        description="Divides pixels, unclipped. Default: 255, 32768 or 1, by dtype." + _EACH_DATE,
+        description="Pixel values are divided by this number, and not clipped. By default, uint8 "
+        "is divided by 255, other integers by 32768, and floats are left as they are." + _EACH_DATE,
     )
     normalize_mode: Normalisation | dict[Date, Normalisation] | None = Field(
         None,
-        description="Where mean and deviation come from: the training split, or each crop."
-        + _EACH_DATE,
+        description="Standardises each band by its mean and standard deviation. `global` takes "
+        "those from the training split, `local` from each crop, and `local_trim` from each crop "
+        "without its lowest and highest 15%." + _EACH_DATE,
     )
     mean: Numbers | dict[Date, Numbers] | None = Field(
-        None, description="Your own mean a channel, after dividing." + _EACH_DATE
+        None,
+        description="A mean of your own for each channel. It is subtracted after the pixels are "
+        "divided by `divisor`." + _EACH_DATE,
     )
     std: Numbers | dict[Date, Numbers] | None = Field(
-        None, description="Your own standard deviation a channel." + _EACH_DATE
+        None,
+        description="A standard deviation of your own for each channel, to go with `mean`."
+        + _EACH_DATE,
     )
     augment: CropAugment = Field(default_factory=CropAugment)
     split: ChangeSplit = Field(default_factory=ChangeSplit)

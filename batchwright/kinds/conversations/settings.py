@@ -25,81 +25,136 @@ class Profile(Section):
     """The defaults are those of Ovis2.5. Another `name` brings its own."""
 
     name: ProfileName = Field(
-        "ovis2.5", description="The model family whose tensors to make. It sets the other defaults."
+        "ovis2.5",
+        description="The family of models whose tensors to make. Each family brings its own "
+        "defaults for the other settings under `profile`.",
     )
-    model: str | None = Field(None, description="For `processor`: a model's folder or hub name.")
+    model: str | None = Field(
+        None,
+        description="The folder or hub name of the model whose own processor and chat template "
+        "make the tensors, under the profile `processor`.",
+    )
     patch_size: int = Field(16, ge=1, description="The side of a patch, in pixels.")
-    hidden_stride: int = Field(2, ge=1, description="Patches along each side of a visual token.")
-    temporal_patch_size: int = Field(1, ge=1, description="Frames in a patch. Ovis needs 1.")
-    image_mean: _Channels = Field([0.5] * 3, description="Subtracted: one number, or R, G and B.")
-    image_std: _Channels = Field([0.5] * 3, description="The divisor: one number, or R, G and B.")
-    resample: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] = Field(
-        "bilinear", description="Pillow's filter for resizing."
+    hidden_stride: int = Field(
+        2, ge=1, description="The number of patches along each side of one visual token."
     )
-    single_image_min_pixels: int = Field(200704, ge=0, description="The least for a lone image.")
-    single_image_max_pixels: int = Field(2408448, ge=1, description="The most for a lone image.")
+    temporal_patch_size: int = Field(
+        1, ge=1, description="The number of video frames in one patch. Ovis needs 1."
+    )
+    image_mean: _Channels = Field(
+        [0.5] * 3,
+        description="This is subtracted from pixel values that run from 0 to 1. Give one number, "
+        "or three for red, green and blue.",
+    )
+    image_std: _Channels = Field(
+        [0.5] * 3,
+        description="Pixel values are then divided by this. Give one number, or three for red, "
+        "green and blue.",
+    )
+    resample: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] = Field(
+        "bilinear", description="The filter with which Pillow resizes images and frames."
+    )
+    single_image_min_pixels: int = Field(
+        200704,
+        ge=0,
+        description="A record's only image is enlarged if it has fewer pixels than this.",
+    )
+    single_image_max_pixels: int = Field(
+        2408448,
+        ge=1,
+        description="A record's only image is shrunk if it has more pixels than this.",
+    )
     multiple_image_min_pixels: int = Field(
-        200704, description="The least for each of several images. Negative: as for a lone one."
+        200704,
+        description="The fewest pixels for each image of a record that has several. A negative "
+        "number means `single_image_min_pixels`.",
     )
     multiple_image_max_pixels: int = Field(
-        200704, description="The most for each of several images. Negative: share a lone one's."
+        200704,
+        description="The most pixels for each image of a record that has several. With a negative "
+        "number, the images share `single_image_max_pixels` between them.",
     )
     video_min_pixels: int = Field(
-        200704, description="The least for each frame. Negative: as for a lone image."
+        200704,
+        description="The fewest pixels for each frame of a video, or for all its frames together "
+        "under `qwen3-vl`. A negative number means `single_image_min_pixels`.",
     )
     video_max_pixels: int = Field(
-        200704, description="The most for each frame. Negative: share a lone image's."
+        200704,
+        description="The most pixels for each frame of a video, or for all its frames together "
+        "under `qwen3-vl`. With a negative number, the frames share `single_image_max_pixels`.",
     )
-    min_frames: int = Field(8, ge=1, description="A shorter video repeats frames.")
-    max_frames: int = Field(8, ge=1, description="A longer video is sampled evenly.")
+    min_frames: int = Field(
+        8, ge=1, description="A video with fewer frames than this repeats some of them."
+    )
+    max_frames: int = Field(
+        8,
+        ge=1,
+        description="From a video with more frames than this, so many are taken at even steps.",
+    )
     multimodal_max_length: int | None = Field(
-        4096, ge=1, description="Tokens kept of a record with media. Null keeps all."
+        4096,
+        ge=1,
+        description="The most tokens to keep of a record that has images or videos. `null` keeps "
+        "them all.",
     )
     text_max_length: int | None = Field(
-        4096, ge=1, description="Tokens kept of a record without media. Null keeps all."
+        4096,
+        ge=1,
+        description="The most tokens to keep of a record that has only text. `null` keeps them "
+        "all.",
     )
     boxes: Literal["fractions", "thousandths", "pixels"] | None = Field(
         "fractions", description="How the coordinates of `objects` are written into the text."
     )
     frame_list_rate: float = Field(
-        2.0, gt=0, description="For `qwen2.5-vl`: frames a second in a list of frames."
+        2.0,
+        gt=0,
+        description="The frames per second that `qwen2.5-vl` assumes for a video that is given as "
+        "a list of frames.",
     )
     tokens_per_second: int = Field(
-        2, ge=1, description="For packing `qwen2.5-vl` videos: as in the model's vision config."
+        2,
+        ge=1,
+        description="The value of `tokens_per_second` in the vision config of a `qwen2.5-vl` "
+        "model. It matters only when records with videos are packed.",
     )
 
     fps: float | None = added(
         None,
         gt=0,
-        description="For Qwen: the frames taken from each second of a video. Setting it changes "
-        "the defaults of `min_frames` and `max_frames` to 4 and 768.",
+        description="The number of frames that the Qwen profiles take from each second of a "
+        "video. Setting it changes the defaults of `min_frames` and `max_frames` to 4 and 768.",
     )
     visual_token_ids: dict[Literal["image", "video"], _ThreeIds] = added(
         {},
-        description="For `image` and `video`, the ids that begin, fill and end one, if the model's "
-        "are not its family's usual ones.",
+        description="The three token ids that begin, fill and end an `image` or a `video`. Set "
+        "them only if your model's ids differ from those of its family.",
     )
     template_options: dict[str, JsonValue] = added(
         {},
-        description="For `processor`: variables of the chat template, such as `enable_thinking`.",
+        description="Variables for the model's chat template, such as `enable_thinking`. Only the "
+        "profile `processor` takes them.",
     )
     template_date: datetime.date | None = added(
-        None, description="For `processor`: the date that a chat template takes for today's."
+        None,
+        description="The date that the chat template is told is today's. Only the profile "
+        "`processor` takes it.",
     )
     train_preamble: bool = added(
         False,
-        description="For `processor`: the loss also covers what the template writes at the start "
-        "of an answer, such as an empty `<think>` block. `add` turns it on.",
+        description="Under the profile `processor`, the loss also covers what the template writes "
+        "at the start of an answer, such as an empty `<think>` block. `add` turns it on.",
     )
     compact_pixels: bool = added(
         False,
-        description="For `processor`: store a byte a value wherever that loses nothing. `add` "
-        "turns it on.",
+        description="Under the profile `processor`, stores each pixel value in one byte wherever "
+        "that loses nothing. `add` turns it on.",
     )
     processor_options: dict[str, JsonValue] = added(
         {},
-        description="For `processor`: arguments of the image processor, such as `max_pixels` or "
-        "`do_image_splitting`.",
+        description="Arguments for the model's image processor, such as `max_pixels` or "
+        "`do_image_splitting`. Only the profile `processor` takes them.",
     )
 
     @property
@@ -166,63 +221,113 @@ class Profile(Section):
 class Fixes(Section):
     """Each departs from the model's own training code, and removes a warning."""
 
-    exif_orientation: bool = Field(False, description="Turn photographs upright.")
-    alpha: bool = Field(False, description="Lay transparent images over white.")
+    exif_orientation: bool = Field(
+        False, description="Turns each photograph upright, as its EXIF orientation says."
+    )
+    alpha: bool = Field(False, description="Lays transparent images over white.")
     sixteen_bit: bool = Field(
-        False, description="Scale 16-bit grey to 8 bits, instead of clipping."
+        False,
+        description="Scales 16-bit grey images to 8 bits. Otherwise every level above 255 turns "
+        "white.",
     )
     video_beside_image: bool = Field(
-        False, description="Use a video that stands beside images, if the text has `<video>`."
+        False,
+        description="Under Ovis, uses the video of a record that also has images, provided that "
+        "its text has `<video>`.",
     )
-    control_tokens: bool = Field(False, description="Read control tokens in turns as plain text.")
+    control_tokens: bool = Field(
+        False,
+        description="Reads a control token that is spelled out in a turn, such as `<|im_end|>`, "
+        "as plain text.",
+    )
     shrink_to_fit: bool = Field(
-        False, description="Shrink visuals until the whole record fits the maximum length."
+        False,
+        description="Shrinks a record's images and videos until the whole record fits the maximum "
+        "length.",
     )
     missing_placeholders: bool = added(
-        False, description="Put the placeholders of media that have none before the first question."
+        False,
+        description="If a record has media but no `<image>` or `<video>` for them, puts those "
+        "placeholders before its first question.",
     )
     literal_tags: bool = added(
-        False, description="Read `<image>` or `<video>` as text where it can stand for no medium."
+        False,
+        description="Reads a spare `<image>` or `<video>` as plain text, if it stands in an "
+        "answer or within a sentence.",
     )
     join_answers: bool = added(
-        False, description="Join answers that follow one another into one turn, as ms-swift does."
+        False, description="Joins answers that follow one another into one turn, as ms-swift does."
     )
 
 
 class Rename(Section):
-    keys: dict[str, str] = Field({}, description="Your keys of records and turns, to known ones.")
-    roles: dict[str, str] = Field({}, description="Your roles, to known ones.")
+    keys: dict[str, str] = Field(
+        {},
+        description="Maps the keys of your records and turns to keys that Batchwright knows, as "
+        "in `{question: instruction}`.",
+    )
+    roles: dict[str, str] = Field(
+        {},
+        description="Maps the roles in your records to roles that Batchwright knows, as in "
+        "`{customer: user}`.",
+    )
 
 
 class ConversationLimits(LimitSettings):
     record_bytes: int = Field(
-        256_000_000, ge=1, description="The size of one record, with its embedded media."
+        256_000_000,
+        ge=1,
+        description="The most bytes that one record may have, with the media that are embedded in "
+        "it.",
     )
-    nesting: int = Field(64, ge=4, le=200, description="Levels of lists and objects in a record.")
-    image_bytes: int = Field(1_000_000_000, ge=1, description="The size of an image file.")
-    video_bytes: int = Field(50_000_000_000, ge=1, description="The size of a video file.")
-    pixels: int = Field(250_000_000, ge=1, description="Pixels in an image or a frame, as stored.")
-    frames: int = Field(5_000_000, ge=1, description="Frames in a video or a list of frames.")
+    nesting: int = Field(
+        64, ge=4, le=200, description="How deep the lists and objects of a record may be nested."
+    )
+    image_bytes: int = Field(
+        1_000_000_000, ge=1, description="The most bytes that an image file may have."
+    )
+    video_bytes: int = Field(
+        50_000_000_000, ge=1, description="The most bytes that a video file may have."
+    )
+    pixels: int = Field(
+        250_000_000,
+        ge=1,
+        description="The most pixels that an image or a frame may have, before or after resizing.",
+    )
+    frames: int = Field(
+        5_000_000, ge=1, description="The most frames that a video or a list of frames may have."
+    )
 
 
 class ConversationSettings(Settings):
     tokenizer: str | None = Field(
-        None, description="A `tokenizer.json`, its folder, or a hub name with optional `@revision`."
+        None,
+        description="Your model's folder, its `tokenizer.json`, or its name on the Hugging Face "
+        "Hub with an optional `@revision`.",
     )
     pad_token: str | None = Field(
-        None, description="Pads batches. Default: `<|endoftext|>`, or the processor's own."
+        None,
+        description="The token that pads the shorter rows of a batch. The default is "
+        "`<|endoftext|>`, or the model's own under the profile `processor`.",
     )
     media_root: str | None = Field(
-        None, description="Where relative media paths start. Default: the manifest's folder."
+        None,
+        description="The folder at which relative paths of images and videos start. By default, "
+        "it is the folder of the manifest.",
     )
     allow_outside_root: bool = Field(
-        False, description="Accept media paths that lead out of `media_root`."
+        False, description="Accepts paths of images and videos that lead out of `media_root`."
     )
     store: Literal["pixels", "source"] = Field(
-        "pixels", description="Keep resized pixels in shards, or decode the source at load time."
+        "pixels",
+        description="With `pixels`, resized images and frames are stored, so training decodes "
+        "nothing. With `source`, they are decoded from your files as batches are loaded, which "
+        "saves disk space.",
     )
     dummy_image: bool = Field(
-        False, description="Add a masked image to a batch that has no visual."
+        False,
+        description="Adds a masked image to each batch that has no image or video, so that the "
+        "vision tower runs on every rank.",
     )
     objective: Objective = added(
         "sft",
@@ -230,15 +335,17 @@ class ConversationSettings(Settings):
         "(`preference`), answers labelled good or bad (`unpaired`), or plain documents (`text`).",
     )
     system_prompt: str | None = added(
-        None, description="Opens each conversation that has no system prompt of its own."
+        None, description="A system prompt for each conversation that has none of its own."
     )
     train_on: Literal["answers", "last_answer"] = added(
-        "answers", description="Whether the loss covers every answer, or only a record's last."
+        "answers",
+        description="Whether the loss covers all the `answers` of a record, or only its "
+        "`last_answer`.",
     )
     text_prompts: Literal["plain", "chat"] = added(
         "plain",
-        description="How a `prompt` and its answers are read when they are strings: joined as "
-        "they are, as TRL does, or as the turns of a chat.",
+        description="How a `prompt` and its answers are read when they are strings. `plain` joins "
+        "them as they stand, as TRL does, and `chat` makes them the turns of a chat.",
     )
     profile: Profile = Field(default_factory=Profile)
     fixes: Fixes = Field(default_factory=Fixes)

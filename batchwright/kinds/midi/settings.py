@@ -46,36 +46,67 @@ Choices = Annotated[list[StrictInt | str], BeforeValidator(_as_list)]
 
 class Tokens(Section):
     steps_per_quarter: int = Field(
-        STEPS_PER_QUARTER, ge=1, le=MAX_STEPS_PER_QUARTER, description="The time grid."
+        STEPS_PER_QUARTER,
+        ge=1,
+        le=MAX_STEPS_PER_QUARTER,
+        description="The number of steps into which a quarter note is divided. Each note starts "
+        "on the nearest step.",
     )
     sustain: Sustain = Field(
-        "drop", description="The sustain pedal: `drop` it, fold it into `durations`, or `tokens`."
+        "drop",
+        description="What becomes of the sustain pedal. `drop` leaves it out, `durations` "
+        "lengthens the notes that it holds, and `tokens` gives it tokens of its own.",
     )
-    bends: bool = Field(False, description="Adds pitch-bend tokens.")
-    extra: Names = Field([], description="Tokens of your own, such as BOS. They are never merged.")
+    bends: bool = Field(
+        False, description="Adds tokens for pitch bends, which are otherwise left out."
+    )
+    extra: Names = Field(
+        [],
+        description="The names of tokens of your own, such as BOS or MASK. BPE never merges them.",
+    )
     time: Time = added(
-        "beats", description="Counts time in `beats`, or in `seconds` for performances."
+        "beats",
+        description="How time is written. `beats` uses bars and tempi, and `seconds` keeps the "
+        "timing of recorded performances.",
     )
     step_ms: int = added(
-        ids.STEP_MS, ge=1, le=ids.MAX_STEP_MS, description="The time step under `seconds`."
+        ids.STEP_MS,
+        ge=1,
+        le=ids.MAX_STEP_MS,
+        description="The length of a time step in milliseconds, when `tokens.time` is `seconds`.",
     )
-    tracks: bool = added(False, description="Keeps tracks apart.")
-    track_names: Names = added([], description="Tracks that get a token of their own name.")
+    tracks: bool = added(
+        False,
+        description="Keeps a piece's tracks apart. Otherwise, tracks that play the same "
+        "instrument are joined.",
+    )
+    track_names: Names = added(
+        [],
+        description="Tracks with these names each get a token of their own. Other tracks are "
+        "numbered.",
+    )
     bend_range: int = added(
         ids.BEND_SEMITONES,
         ge=1,
         le=ids.MAX_BEND_SEMITONES,
-        description="The semitones that bend tokens reach either way.",
+        description="How many semitones up and down the bend tokens reach. Wider bends are cut "
+        "short.",
     )
 
 
 class Tracks(Section):
     keep: Choices = added(
-        [], description="Keeps only these: names with `*` and `?`, program numbers, or `drums`."
+        [],
+        description="Keeps only the notes of these tracks. Each entry is a track's name, in which "
+        "`*` and `?` are wildcards, a program number, or `drums`.",
     )
-    drop: Choices = added([], description="Leaves these out, chosen in the same way.")
+    drop: Choices = added(
+        [], description="Leaves out the notes of these tracks, which are named as in `tracks.keep`."
+    )
     given: Names = added(
-        [], description="Named tracks that each window gives first, with their labels ignored."
+        [],
+        description="The names of tracks that the model learns to accompany. They come first in "
+        "each window, and the loss ignores them.",
     )
 
     @model_validator(mode="after")
@@ -94,32 +125,60 @@ class Tracks(Section):
 class Windows(Section):
     restate: bool | None = added(
         None,
-        description="Restates a held pedal or bend. Default: only with `seconds` or tracks.",
+        description="A window that starts while a pedal or bend is held begins by restating it. "
+        "By default, this is on only with `tokens.tracks`, or when `tokens.time` is `seconds`.",
     )
     overlap: float = added(
-        0.0, ge=0, le=0.9, description="The share of a training window that the next repeats."
+        0.0,
+        ge=0,
+        le=0.9,
+        description="The share of each training window that the next window repeats.",
     )
-    mark_start: bool = added(False, description="Puts PIECE_START in a piece's first window.")
+    mark_start: bool = added(
+        False, description="Puts the token PIECE_START into the first window of each piece."
+    )
 
 
 class Bpe(Section):
-    n_merges: int = Field(2000, ge=0, description="The most merges to learn.")
-    min_pair_count: int = Field(2, ge=1, description="Learning stops at rarer pairs.")
+    n_merges: int = Field(
+        2000,
+        ge=0,
+        description="The most merges to learn. Each merge adds one id to the vocabulary.",
+    )
+    min_pair_count: int = Field(
+        2, ge=1, description="Learning stops early once no pair of tokens occurs this often."
+    )
     merges: str | None = Field(
         None,
-        description="Learns nothing, and uses this merges.json, tokenizer.json or dataset's table.",
+        description="Uses existing merges in place of learning new ones. Give the path of a "
+        "merges.json or tokenizer.json, or the name of another dataset.",
     )
     max_tokens: int = Field(
-        MAX_TRAINING_TOKENS, ge=1, description="With more base tokens, learns from a sample."
+        MAX_TRAINING_TOKENS,
+        ge=1,
+        description="If the training split has more tokens than this before merging, the merges "
+        "are learned from a sample of its pieces.",
     )
-    seed: int = Field(0, description="Chooses that sample of pieces.")
+    seed: int = Field(
+        0, description="Chooses the sample of pieces that `bpe.max_tokens` calls for."
+    )
 
 
 class Conditioning(Section):
-    tokens: Names = Field([], description="Tokens from `tokens.extra` that start every window.")
-    columns: Names = Field([], description="Columns whose values follow them, a token each.")
+    tokens: Names = Field(
+        [],
+        description="Every window starts with these tokens, which must be listed in "
+        "`tokens.extra`.",
+    )
+    columns: Names = Field(
+        [],
+        description="Every window starts with a token for its piece's value in each of these "
+        "columns, such as `genre=jazz`.",
+    )
     bins: dict[str, Annotated[int, Field(ge=2, le=1000)] | list[float]] = added(
-        {}, description="By column of numbers: how many equally full bins to make, or their edges."
+        {},
+        description="Sorts a column of numbers into bins, each with one token. Give the bins' "
+        "edges, as in `{year: [1960, 1980]}`, or a number of equally full bins.",
     )
 
     @model_validator(mode="after")
@@ -133,18 +192,38 @@ class Conditioning(Section):
 
 
 class MidiAugment(Section):
-    transpose: int = Field(0, ge=0, le=127, description="The most semitones to move up or down.")
-    velocity: int = Field(
-        0, ge=0, le=124, multiple_of=4, description="The most to add to or take from velocities."
+    transpose: int = Field(
+        0,
+        ge=0,
+        le=127,
+        description="Transposes each training window up or down by as many as this number of "
+        "semitones.",
     )
-    dropout: float = Field(0.0, ge=0, le=1, description="The chance of skipping each BPE merge.")
+    velocity: int = Field(
+        0,
+        ge=0,
+        le=124,
+        multiple_of=4,
+        description="Raises or lowers a training window's velocities by up to this amount, which "
+        "must be a multiple of 4.",
+    )
+    dropout: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The chance that each BPE merge is skipped in a training window.",
+    )
     tempo: float = added(
-        0.0, ge=0, le=1, description="The most to speed up or slow down: 0.1 is 10% faster."
+        0.0,
+        ge=0,
+        le=1,
+        description="Plays each training window faster or slower by up to this share, so that 0.1 "
+        "allows 1.1 times the speed.",
     )
     headroom: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = Field(
         0.25,
-        description="The share of `max_length` kept free for these, or `auto` for what each "
-        "window needs.",
+        description="An augmented window may need more tokens, so this share of `max_length` is "
+        "kept free. `auto` keeps free only what each window needs.",
     )
 
     @property
@@ -158,23 +237,36 @@ class MidiAugment(Section):
 
 class Duplicates(Section):
     similarity: float = Field(
-        0.3, gt=0, le=1, description="Pieces that share this much of their melodies are copies."
+        0.3,
+        gt=0,
+        le=1,
+        description="Two pieces count as copies if they have at least this share of their melodic "
+        "patterns in common.",
     )
 
 
 class MidiLimits(common.LimitSettings):
     file_bytes: int = Field(
-        _DEFAULT.file_bytes, ge=1, description="The most that a file may have or a chunk declare."
+        _DEFAULT.file_bytes,
+        ge=1,
+        description="The most bytes that a file may have, or that a chunk in it may claim to have.",
     )
     events: int = Field(
-        _DEFAULT.events, ge=1, le=score.MOST_EVENTS, description="The most events in a file."
+        _DEFAULT.events,
+        ge=1,
+        le=score.MOST_EVENTS,
+        description="The most events that a file may have.",
     )
     bars: int = Field(
-        _DEFAULT.bars, ge=1, le=score.MOST_BARS, description="The most bars in a piece."
+        _DEFAULT.bars, ge=1, le=score.MOST_BARS, description="The most bars that a piece may have."
     )
-    tokens: int = Field(10_000_000, ge=1, description="The most base tokens in a piece.")
+    tokens: int = Field(
+        10_000_000, ge=1, description="The most tokens that a piece may have before merging."
+    )
     archive_ratio: int = Field(
-        _DEFAULT.archive_ratio, ge=1, description="How many times its size an archive may expand."
+        _DEFAULT.archive_ratio,
+        ge=1,
+        description="An archive may unpack to at most this many times its own size.",
     )
 
     def for_reading(self) -> score.Limits:
@@ -186,15 +278,23 @@ class MidiLimits(common.LimitSettings):
 
 class MidiSettings(common.Settings):
     listing: str = Field(
-        "auto", description="A CSV or JSON file that gives each file's split; `auto`; or `none`."
+        "auto",
+        description="The path of a table that gives each file's split, such as MAESTRO's CSV "
+        "file. `auto` looks for one in the source, and `none` uses none.",
     )
     midi_column: str | None = added(
-        None, description="The column to read, where a table has several that hold MIDI bytes."
+        None,
+        description="The column to read from a Parquet or Arrow table in which several columns "
+        "hold MIDI bytes.",
     )
     embedded: bool = added(
-        False, description="Reads tables and inner archives even beside plain MIDI files."
+        False,
+        description="Also reads the pieces in tables and in nested archives when the source has "
+        "plain MIDI files too.",
     )
-    max_length: int = Field(1024, ge=LEAST_ROOM, description="The most tokens in a window.")
+    max_length: int = Field(
+        1024, ge=LEAST_ROOM, description="The most tokens that a window may have after merging."
+    )
     tokens: Tokens = Field(default_factory=Tokens)
     tracks: Tracks = added(default_factory=Tracks)
     windows: Windows = added(default_factory=Windows)
