@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextvars import ContextVar
 from importlib import import_module
 from multiprocessing.context import ForkServerContext
 from multiprocessing.synchronize import RLock
@@ -25,6 +26,8 @@ _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal
 _TICK_SECONDS, _SUSPENSION_SECONDS = 0.25, 1.0
 _TRIES_AFTER_A_KILL = 3
 _PRELOADED = "batchwright.work.preloading"
+_LIMIT = ContextVar("limit", default=0)
+"""The seconds that a call may take, while a worker makes one."""
 
 
 class DecoderFailed(Rejected):
@@ -53,8 +56,15 @@ def _choose_socket_folder() -> None:
         tempfile.tempdir = usual
 
 
+def restart_clock() -> None:
+    """Gives a worker's call its whole time limit again, as for each sample of a partition."""
+    if limit := _LIMIT.get():
+        signal.alarm(limit)
+
+
 def _make_calls(calls: Sequence[Call], limit: int) -> Done:
     outcomes, started = [], time.perf_counter()
+    outside = _LIMIT.set(limit)
     try:
         for call in calls:
             signal.alarm(limit)  # Unhandled, so that it ends compiled code too.
@@ -64,6 +74,7 @@ def _make_calls(calls: Sequence[Call], limit: int) -> Done:
                 outcomes.append(Rejected(rejection.code, rejection.message))
     finally:
         signal.alarm(0)
+        _LIMIT.reset(outside)
     return Done(outcomes, time.perf_counter() - started)
 
 
