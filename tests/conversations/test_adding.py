@@ -47,6 +47,13 @@ def test_add_sets_what_the_records_need(detect, rows, settings):
     assert detect(*rows).settings == settings
 
 
+def test_add_guards_the_records_that_it_does_not_read(detect):
+    rows = [*[chat()] * 5000, chat(label=0)]
+    codes = ("ambiguous_key", "disliked_answer")
+    assert detect(*rows).settings == {f"validate.severity.{code}": "reject" for code in codes}
+    assert not detect(*rows, validate={"severity": dict.fromkeys(codes, "warn")}).settings
+
+
 def test_add_leaves_what_was_given(detect):
     assert not detect(record(image="a.png"), fixes={"missing_placeholders": False}).settings
     validate = {"severity": {"disliked_answer": "warn"}}

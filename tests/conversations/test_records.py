@@ -433,12 +433,41 @@ def test_a_prompt_under_an_unusual_key_does_not_become_a_column(read, answers, o
     assert found.turns[0].text == "What is 3+6?"
 
 
-def test_a_records_low_fps_is_not_taken_for_a_description(read):
-    row = chat(user("<video>Q?"), assistant(), video="a.png", fps=2)
-    assert "sample_fps" in read.findings(row)["unsupported_content"]
-    assert read(row, rename={"keys": {"fps": "sample_fps"}}).video_options == [{"fps": 2}]
-    assert not read(row, rename={"keys": {"fps": "rate"}}).video_options
-    assert list(read.findings(row | {"fps": 30})) == ["ambiguous_key"]
+@pytest.mark.parametrize("key", ["fps", "nframes"])
+def test_a_records_rate_or_count_of_frames_is_applied_only_when_told(read, key):
+    row = chat(user("<video>Q?"), assistant(), video="a.png", **{key: 2})
+    assert f"sample_{key}" in read.findings(row)["ambiguous_key"]
+    assert "video_options" not in read.sample(row).spec
+    assert read(row, rename={"keys": {key: f"sample_{key}"}}).video_options == [{key: 2}]
+    assert not read(row, rename={"keys": {key: "mine"}}).video_options
+
+
+@pytest.mark.parametrize(
+    ("more", "mended"),
+    [
+        ({"video_start": "0:01", "video_end": 4}, {"video_start": 1}),
+        ({"resized_height": 28}, {"resized_width": 56}),
+    ],
+)
+def test_a_records_option_that_cannot_be_applied_is_read_as_in_the_release(read, more, mended):
+    row = chat(user("<video>Q?"), assistant(), video="a.png", **more)
+    assert list(read.findings(row)) == ["ambiguous_key"]
+    assert read.sample(row).spec.keys() == {"turns", "videos"}
+    assert read(row | mended).video_options == [more | mended]
+    assert not read(row, rename={"keys": {key: f"unused_{key}" for key in more}}).video_options
+
+
+def test_two_spellings_of_a_key_must_agree_only_if_it_is_read(read):
+    assert read.sample(chat(text="a", Text="b")).columns == {"text": "a", "Text": "b"}
+    assert "both mean" in read.findings({"text": "a", "Text": "b"}, objective="text")["bad_record"]
+    assert (
+        "both mean"
+        in read.findings({"prompt": "a", "Prompt": "b", "completion": "c"})["bad_record"]
+    )
+
+
+def test_an_answer_may_spell_an_audio_element(read):
+    assert list(read.findings(chat(user(), assistant("<audio>a.mp3</audio>")))) == ["literal_tag"]
 
 
 @pytest.mark.parametrize(

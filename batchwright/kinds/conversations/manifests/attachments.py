@@ -25,15 +25,20 @@ from batchwright.kinds.conversations.records import (
 
 BUDGET_KEYS = ("min_pixels", "max_pixels")
 _SIZE_KEYS = ("resized_height", "resized_width")
-_TIME_KEYS = ("nframes", "min_frames", "max_frames", "video_start", "video_end")
+_TIME_KEYS = (
+    "min_frames",
+    "max_frames",
+    "video_start",
+    "video_end",
+    "sample_fps",
+    "sample_nframes",
+)
 _OPTION_KEYS = {
     "image": (*BUDGET_KEYS, *_SIZE_KEYS),
-    "video": (*BUDGET_KEYS, *_SIZE_KEYS, *_TIME_KEYS, "fps", "sample_fps"),
+    "video": (*BUDGET_KEYS, *_SIZE_KEYS, *_TIME_KEYS, "fps", "nframes"),
 }
-# A record's `fps` often describes its video, so only `sample_fps` chooses frames there.
-_RECORD_KEYS = {"image": _SIZE_KEYS, "video": (*_SIZE_KEYS, *_TIME_KEYS, "sample_fps")}
-_SLOWEST_VIDEO = 10
-"""Frames a second. A record's `fps` below this seldom just describes a video file."""
+# A record's `fps` and `nframes` often describe its video, so there they need `sample_` in front.
+_RECORD_KEYS = {"image": _SIZE_KEYS, "video": (*_SIZE_KEYS, *_TIME_KEYS)}
 _SECONDS = ("video_start", "video_end")
 _FRACTIONAL = ("fps", "sample_fps", *_SECONDS)
 _SOURCE_KEYS = (
@@ -107,9 +112,11 @@ def _attached(
         raise _two_lists()
     if not (media := media or filled):
         return []
-    if kind == "video":
-        _refuse_what_cannot_be_applied(fields, media)
-    shared = _checked_options({key: fields[key] for key in _RECORD_KEYS[kind] if key in fields})
+    if kind == "video" and "total_pixels" in fields:
+        raise unsupported_key("total_pixels", "It", "sizes its frames")
+    idle = idle_options(fields)
+    keys = [key for key in _RECORD_KEYS[kind] if key in fields and key not in idle]
+    shared = _checked_options({key: fields[key] for key in keys})
     own = [attachment(one, kind, f"`{kind}_options`", reading) for one in _own(fields, kind)]
     read.update((*_RECORD_KEYS[kind], f"{kind}_options"))
     options = [shared | one.options for one in media]
@@ -121,21 +128,19 @@ def _attached(
     return [GivenMedium(one.source, found) for one, found in zip(media, options, strict=True)]
 
 
-def _refuse_what_cannot_be_applied(fields: Fields, videos: Sequence[GivenMedium]) -> None:
-    if "total_pixels" in fields:
-        raise unsupported_key("total_pixels", "It", "sizes its frames")
-    if "fps" not in fields or "sample_fps" in fields:
-        return
+def idle_options(fields: Fields) -> tuple[str, ...]:
+    """A record's keys that look like options, but cannot be applied and may be mere columns."""
+    sides = tuple(key for key in _SIZE_KEYS if key in fields)
+    times = tuple(key for key in _SECONDS if key in fields)
+    is_clip = not any(math.isnan(_number(fields[key])) for key in times)
+    return (sides if len(sides) == 1 else ()) + (() if is_clip else times)
+
+
+def _number(value: object) -> float:
     try:
-        is_low = 0 < float(str(fields["fps"])) < _SLOWEST_VIDEO
+        return float(str(value))
     except ValueError:
-        return
-    if is_low and any(not isinstance(video.source, list) for video in videos):
-        raise unsupported(
-            f"Its `fps` is {fields['fps']}, which may be the rate at which to take frames or only "
-            "the video's own",
-            "Set rename.keys.fps to sample_fps for the first, or to another name for the second.",
-        )
+        return math.nan
 
 
 def _own(fields: Fields, kind: str) -> list[object]:
@@ -147,11 +152,7 @@ def _own(fields: Fields, kind: str) -> list[object]:
 def _checked_options(given: Mapping[str, object]) -> MediaOptions:
     options: dict[str, float] = {}
     for key, value in given.items():
-        try:
-            number = float(str(value))
-        except ValueError:
-            number = math.nan
-        is_whole = key not in _FRACTIONAL
+        number, is_whole = _number(value), key not in _FRACTIONAL
         is_in_range = 0 < number < 1e12 or (number == 0 and key == "video_start")
         if not is_in_range or (is_whole and not number.is_integer()):
             wanted = "a whole number" if is_whole else "a number"

@@ -40,6 +40,10 @@ _DOUBT_NOTES = {
     "disliked_answer": "A `label` of false or 0 may mark a bad answer, so its records are rejected "
     "until you say.",
 }
+_LATER_DOUBTS = (
+    f"Only {_RECORDS_READ:,} records were read. A later one is rejected if it has an unread key "
+    "that may change what the model learns."
+)
 
 
 def detect(source: Path, given: Mapping[str, object]) -> Detection | None:
@@ -62,6 +66,10 @@ def detect(source: Path, given: Mapping[str, object]) -> Detection | None:
             found.settings[path] = value
             found.notes.append(note)
         trial = Trial(source, _settings(own, given, found), _RECORDS_READ)
+    paths = [f"validate.severity.{code}" for code in trial.later_doubts()]
+    if paths := [path for path in paths if value_at(given, path) is None]:
+        found.settings |= dict.fromkeys(paths, "reject")
+        found.notes.append(_LATER_DOUBTS)
     found.summary, found.splits = _summary(trial), trial.splits
     said = "".join(found.notes)  # A model that cannot be read has been reported already.
     found.notes[:0] = [note for note in trial.notes() if note not in said]

@@ -59,6 +59,9 @@ _NESTED_KEYS = frozenset(
 )
 _ALPACA_KEYS = frozenset(("instruction", "input", "output", "query", "response", "history"))
 _NEVER_COLUMNS = _NESTED_KEYS | _ALPACA_KEYS | {"id", "system", *BUDGET_KEYS}
+_OFTEN_COLUMNS = frozenset(("text", "prompt", "completion"))
+_NAMED_ONCE = (_NEVER_COLUMNS | _FORM_KEYS) - _OFTEN_COLUMNS
+"""Two keys that mean one of these must agree. So must two of the others, if the form reads them."""
 _MAY_BE_EMPTY = _ALPACA_KEYS | {"prompt", "completion", "chosen", "rejected", "text"}
 _HEADER_KEYS = frozenset((*LIST_KEYS, *QUESTION_KEYS, *_FORM_KEYS, "output", "response"))
 _ANSWERED = (*LIST_KEYS, "output", "response")
@@ -98,7 +101,7 @@ class Importer:
         fields: Fields = {}
         for theirs, value in row.items():
             key = self.key(theirs)
-            if key in fields and (key in _NEVER_COLUMNS or key in _FORM_KEYS):
+            if key in fields and key in _NAMED_ONCE:
                 require_alike(theirs, value, row, self._reading(row))
             if isinstance(value, str):
                 if key in _NESTED_KEYS:
@@ -131,6 +134,9 @@ class Importer:
             fields, reading, settings.fixes.join_answers, settings.text_prompts == "plain"
         )
         conversation, read = objectives.read(form, settings.objective), form.read
+        if isinstance(row, dict) and len(row) > len(fields) and (taken := _OFTEN_COLUMNS & read):
+            for theirs in (key for key in row if self.key(key) in taken):
+                require_alike(theirs, row[theirs], row, reading)
         read.update(refusable - {"completions"})  # These are empty, or repeat another key.
         if not _BEYOND_PLAIN.isdisjoint(fields) or any(reading.inline.values()):
             conversation = with_media(conversation, fields, reading, read)

@@ -55,6 +55,14 @@ class Trial:
         if self.has_more:
             self.splits |= set(map(self.scan.split_of, self.scan.parts.files)) - {None}
 
+    def later_doubts(self) -> list[str]:
+        """The codes that only the records beyond those read can have."""
+        if not self.has_more or self._settings.objective == "text":
+            return []
+        has_verdicts = self._settings.objective == "sft" and not self._has_classes
+        possible = [code for code in DOUBTS if has_verdicts or code != "disliked_answer"]
+        return [code for code in possible if code not in self.doubts]
+
     def notes(self) -> Iterator[str]:
         yield from self.scan.parts.warnings()
         if self._has_plain_prompts:

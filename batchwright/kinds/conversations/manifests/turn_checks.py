@@ -72,10 +72,11 @@ def _out_of_order(role: str, before: str, number: int, count: int) -> str | None
 def _on_tags(conversation: Conversation, literal_tags: bool) -> Iterator[Finding]:
     is_markup = any("</bbox>" in turn.text for turn in conversation.turns)
     for number, turn in enumerate(conversation.turns, 1):
-        if found := _AUDIO_ELEMENT.search(turn.text):
-            raise unsupported_audio(f"Turn {number} holds {excerpt(found[0])}")
+        audio = _AUDIO_ELEMENT.search(turn.text)
+        if audio and turn.role != "assistant":  # No model hears audio in its own answer.
+            raise unsupported_audio(f"Turn {number} holds {excerpt(audio[0])}")
         spelled = [turn.text[start:].partition(">")[0] + ">" for start in turn.literal_tags[:1]]
-        spelled += [found[0]] if (found := IMG_ELEMENT.search(turn.text)) else []
+        spelled += [found[0]] if (found := audio or IMG_ELEMENT.search(turn.text)) else []
         if not (conversation.objects or is_markup) and (found := _BOX_TAGS.search(turn.text)):
             is_bare = not _BOX_TAGS.sub("", turn.text).strip()
             if is_bare or ((conversation.images or conversation.videos) and not literal_tags):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from batchwright.findings import Finding
+from batchwright.kinds.conversations.manifests.attachments import idle_options
 from batchwright.kinds.conversations.manifests.dataset_info import UNUSED
 from batchwright.kinds.conversations.manifests.dialects import Imported
 from batchwright.kinds.conversations.manifests.forms import LIST_KEYS, QUESTION_KEYS
@@ -17,10 +18,15 @@ _LIKE = {
     **dict.fromkeys(("image_path", "image_file", "image_url", "img", "img_path"), "image"),
     **dict.fromkeys(("video_path", "video_file", "video_url"), "video"),
     "fps": "sample_fps",
+    "nframes": "sample_nframes",
     **dict.fromkeys(("start", "start_time"), "video_start"),
     **dict.fromkeys(("end", "end_time"), "video_end"),
 }
-SUSPECTS = frozenset((*_LIKE, "history", "label"))
+_NEEDS = {
+    **dict.fromkeys(("resized_height", "resized_width"), "give both a height and a width"),
+    **dict.fromkeys(("video_start", "video_end"), "give the clip's times as numbers of seconds"),
+}
+SUSPECTS = frozenset((*_LIKE, *_NEEDS, "history", "label"))
 DOUBTS = ("ambiguous_key", "disliked_answer")
 """The codes of keys that have two readings."""
 _KEYS_NAMED = 6
@@ -41,6 +47,14 @@ def suspect_keys(fields: Fields, conversation: Conversation) -> Iterator[Finding
             if fields[key] and _lists_turns(fields):
                 said = "`history` beside a list of turns, and it is not read."
                 yield Finding("ambiguous_key", f"{said} Move it into the list.")
+        elif key in _NEEDS:
+            has_medium = conversation.videos or (conversation.images and "resized" in key)
+            if has_medium and key in idle_options(fields):
+                yield Finding(
+                    "ambiguous_key",
+                    f"`{key}`, which does not change what the model sees. If it should, "
+                    f"{_NEEDS[key]}, and if not, map it to {UNUSED}{key} under rename.keys.",
+                )
         elif _lacks(_LIKE[key], fields, conversation):
             yield Finding(
                 "ambiguous_key",
