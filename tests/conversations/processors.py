@@ -1,4 +1,6 @@
-"""Builds tiny processors of three model families."""
+"""Builds tiny processors of several model families."""
+
+import json
 
 import transformers as hf
 
@@ -54,3 +56,30 @@ def gemma3(file):
     )
     images = hf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
     return hf.Gemma3Processor(images, tokenizer, chat_template=_GEMMA, image_seq_length=4)
+
+
+def mistral3(file):
+    images = hf.PixtralImageProcessorPil(size={"longest_edge": 56}, patch_size=14)
+    tokenizer = _tokenizer(file, ["[IMG]", "[IMG_BREAK]", "[IMG_END]"])
+    return hf.PixtralProcessor(images, tokenizer, 14, 2, _LLAVA.replace("<image>", "[IMG]"))
+
+
+def llama4(file):
+    images = hf.Llama4ImageProcessor(size={"height": 56, "width": 56}, max_patches=4)
+    names = ("image", "image_start", "image_end", "patch", "tile_x_separator", "tile_y_separator")
+    tokenizer = _tokenizer(file, [f"<|{name}|>" for name in names])
+    return hf.Llama4Processor(
+        images, tokenizer, chat_template=_LLAVA.replace("<image>", "<|image|>")
+    )
+
+
+def save_onevision(folder, file):
+    """Its class cannot be made without torchvision, so this writes its files."""
+    tokenizer = _tokenizer(file, ["<image>", "<video>"])
+    tokenizer.chat_template = _LLAVA
+    tokenizer.save_pretrained(folder)
+    images = {"image_processor_type": "LlavaOnevisionImageProcessor"}
+    images |= {"size": {"height": 28, "width": 28}, "image_grid_pinpoints": [[28, 56], [56, 56]]}
+    config = {"processor_class": "LlavaOnevisionProcessor", "num_image_tokens": 4}
+    (folder / "processor_config.json").write_text(json.dumps(config | {"image_processor": images}))
+    return tokenizer

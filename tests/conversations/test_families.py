@@ -1,5 +1,6 @@
 """Qwen3-VL and transformers' Ovis2.5, against their processors and models."""
 
+import hashlib
 import json
 import warnings
 
@@ -11,6 +12,7 @@ import torch
 import batchwright as bw
 from batchwright.kinds.conversations import ConversationDataset
 from batchwright.kinds.conversations.measure import Judge
+from batchwright.kinds.conversations.media.visuals import unpatched
 from batchwright.kinds.conversations.settings import ConversationSettings
 from tests.conversations.chat_models import chat, hf, save_tokenizer, shipped_template, trained_runs
 from tests.conversations.helpers import assert_same, noise, record, write_lines
@@ -83,8 +85,19 @@ def test_qwen3_vl_equals_its_processor_on_video(tmp_path, qwen3, count, most):
     batch = dataset.collate([dataset[0]])
     for key in ("input_ids", "mm_token_type_ids", "video_grid_thw"):
         assert torch.equal(batch[key], theirs[key]), key
-    levels = (batch["pixel_values_videos"] - theirs["pixel_values_videos"]).abs().max() * 127.5
-    assert levels < (0.01 if most > 40000 else 2.01)  # Pillow and torchvision round differently.
+    assert torch.equal(batch["pixel_values_videos"], theirs["pixel_values_videos"])
+
+
+def test_qwen3_vl_resizes_frames_as_torchvision_does_without_it(tmp_path, qwen3):
+    (frame := noise(0, 150, 100)).save(tmp_path / "0.png")
+    manifest = write_lines(tmp_path / "a.jsonl", [chat("<video>?", "It.", videos=[["0.png"] * 4])])
+    item = ConversationDataset(manifest, tokenizer=qwen3, profile="qwen3-vl", pixels="uint8")[0]
+    first = item["pixel_values_videos"].reshape(2, 60, 3, 2, 256)[0, :, :, 0].numpy()
+    digest = hashlib.sha256(unpatched(first, 96, 160, 16, 2).tobytes()).hexdigest()
+    assert (
+        digest[:16] == "be89140e1115c078"
+    )  # Of what torchvision 0.28's `resize` makes of the frame.
+    assert not np.array_equal(unpatched(first, 96, 160, 16, 2), frame.resize((160, 96)))
 
 
 def test_a_point_is_flagged_only_if_the_processor_resizes_its_picture(tmp_path, qwen3):

@@ -1,6 +1,7 @@
 """The processor profile, against calling the processor directly."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from tests.conversations.helpers import assert_same, findings_of, noise, record,
 
 pytest.importorskip("transformers")
 from tests.conversations import processors
+from tests.conversations.chat_models import trained_runs
 
 IMAGES = {"0.png": noise(0, 60, 30), "1.png": noise(1, 60, 60)}
 # The question repeats the answers, so that a search for their tokens would find the wrong ones.
@@ -56,20 +58,20 @@ def directly(processor, conversations):
                 parts += [{"type": "image", "image": next(images)}, {"type": "text", "text": after}]
             role = "user" if turn["from"] == "human" else "assistant"
             batch[-1].append({"role": role, "content": parts})
-    processor.tokenizer.padding_side = "right"
     return processor.apply_chat_template(
         batch,
         tokenize=True,
         return_dict=True,
         return_tensors="pt",
-        processor_kwargs={"padding": True},
+        processor_kwargs={"padding": True, "padding_side": "right"},
     )
 
 
-@pytest.mark.parametrize(
-    ("family", "end"), [("llava", "</s>"), ("llava_next", "</s>"), ("gemma3", "<end_of_turn>")]
-)
-def test_a_batch_equals_the_processors_with_loss_on_the_answers(tmp_path, tokenizer, family, end):
+@pytest.mark.parametrize("family", ["llava", "llava_next", "gemma3", "mistral3", "llama4"])
+def test_a_batch_equals_the_processors_with_loss_on_the_answers(tmp_path, tokenizer, family):
+    if family in ("mistral3", "llama4"):
+        pytest.importorskip("torchvision", reason="transformers has these processors only with it")
+    end = "<end_of_turn>" if family == "gemma3" else "</s>"
     processor, profile = saved(tmp_path, tokenizer, family)
     dataset = ConversationDataset(write_lines(tmp_path / "a.jsonl", ROWS), profile=profile)
     batch, theirs = dataset.collate(list(dataset)), directly(processor, ROWS)
@@ -84,6 +86,29 @@ def test_a_batch_equals_the_processors_with_loss_on_the_answers(tmp_path, tokeni
     assert answers == [f"Hello.{end}", f"Hi.{end}", f"What is it?{end}"]
     before = processor.tokenizer.decode(batch["input_ids"][0, : starts[2]])
     assert before.rstrip().endswith(("ASSISTANT:", "model"))
+
+
+def test_answers_are_found_where_an_image_among_others_has_fewer_tokens(tmp_path, tokenizer):
+    theirs = processors.save_onevision(tmp_path / "model", tokenizer)
+    for name, image in IMAGES.items():
+        image.save(tmp_path / name)
+    manifest = write_lines(tmp_path / "a.jsonl", [LONG])
+    item = ConversationDataset(
+        manifest, profile={"name": "processor", "model": tmp_path / "model"}
+    )[0]
+    answers = [run.strip() for run in trained_runs(item["labels"], theirs)]
+    assert answers == ["Hello.</s>", "Hi.</s>", "What is it?</s>"]
+
+
+def test_a_torchvision_that_does_not_import_is_named_as_the_cause(tmp_path, monkeypatch):
+    (tmp_path / "torchvision.py").write_text("raise RuntimeError('no such operator')")
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "tokenizer_config.json").write_text("{")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torchvision", raising=False)
+    manifest = write_lines(tmp_path / "a.jsonl", [record()])
+    with pytest.raises(UsageError, match=r"does not import \(no such operator.*same package index"):
+        ConversationDataset(manifest, profile={"name": "processor", "model": tmp_path / "model"})
 
 
 def test_the_pipeline_works_with_a_processor(tmp_path, tokenizer):

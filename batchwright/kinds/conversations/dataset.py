@@ -62,6 +62,7 @@ class BuiltConversations(ConversationItems, BuiltDataset):
                 counts, checksums[tables["visual_part"][used]], shapes, seconds
             ),
             "tokenizer or profile": digest_of_arrays(self.vocabulary),
+            **({"dummy image": digest_of_arrays(self._layout.dummy)} if self._layout.dummy else {}),
             # A video in another split changes the dummies of this one.
             **({"dummy visuals": "images and videos"} if self._layout.has_both_visuals else {}),
         }
@@ -98,6 +99,11 @@ class BuiltConversations(ConversationItems, BuiltDataset):
             return ItemContents(chosen, visuals, rejected)
         is_desirable = bool(arrays["desirable"][row]) if self.objective == "unpaired" else None
         return ItemContents(tokens, visuals, desirable=is_desirable)
+
+    @cached_property
+    def _visual_kinds(self) -> frozenset[str]:
+        numbers = np.unique(self.built.tables["visual_shape"][:, 0])
+        return frozenset(VISUAL_KINDS[number] for number in numbers)
 
     @cached_property
     def _from_source(self) -> SourceRenderer:

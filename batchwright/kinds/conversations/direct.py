@@ -76,7 +76,7 @@ class ConversationDataset(ConversationItems):
         layout, scan = self._judge.encoder.layout, ManifestScan(source, self._root, chosen)
         records, kinds = self._read_manifest(scan)
         if chosen.dummy_image:
-            layout = layout.evening_out(kinds)
+            layout = self._judge.encoder.evening_out(kinds)
         self._set_layout(layout, chosen.objective, pixels, chosen.dummy_image)
         self.vocabulary = layout.vocabulary(self._content)
         self._identify(records, pixels)

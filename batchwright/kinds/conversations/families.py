@@ -47,6 +47,8 @@ class Family:
     resizing: Literal["ovis", "qwen"] = "qwen"
     frames: Literal["middles", "starts", "linspace"] = "starts"
     """Which frames stand for a video. See `media.sampling`."""
+    torch_frames: bool = False
+    """Whether frames are resized by torch, as in transformers' video processors, or by Pillow."""
     whole_video_budget: bool = False
     """Whether the pixel budget of a video covers all its frames together."""
     timestamps: bool = False
@@ -155,6 +157,7 @@ _QWEN3 = replace(
     system_prompt=None,
     has_tools=True,
     frames="linspace",
+    torch_frames=True,
     whole_video_budget=True,
     timestamps=True,
 )

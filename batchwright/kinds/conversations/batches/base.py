@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from batchwright.kinds.conversations.batches.pixels import lazy_copy
 from batchwright.kinds.conversations.stored.tensor_format import TensorFormat, unpack_tokens
 from batchwright.loading.dataset import Item
 from batchwright.loading.tokens import IGNORED, pack_batch, pad_batch
@@ -27,8 +28,8 @@ class Rendered(NamedTuple):
 
 
 class Batcher(ABC):
-    def __init__(self, layout: TensorFormat, token_keys: Sequence[str] = ()) -> None:
-        self.layout, self._token_keys = layout, token_keys
+    def __init__(self, layout: TensorFormat, token_keys: Sequence[str], dummy_image: bool) -> None:
+        self.layout, self._token_keys, self.dummy_image = layout, token_keys, dummy_image
 
     @abstractmethod
     def item(self, tokens: np.ndarray, visuals: Sequence[Rendered]) -> OpenItem: ...
@@ -37,10 +38,18 @@ class Batcher(ABC):
     def normalize(self, pixel_values: torch.Tensor) -> torch.Tensor: ...
 
     def collate(self, items: Items) -> Tensors:
+        if dummies := self._dummies(items):
+            items = [self._with_dummies(items[0], dummies), *items[1:]]
         batch = pad_batch(items, self.layout.pad_id, self.layout.family.extra_column)
         return batch | self._per_token([[item] for item in items], batch) | self._visuals(items)
 
     def collate_packed(self, rows: Sequence[Items], length: int) -> Tensors:
+        if dummies := self._dummies([item for row in rows for item in row]):
+            used = [sum(len(item["input_ids"]) for item in row) for row in rows]
+            fullest = length - self.layout.dummy_tokens * len(dummies)
+            place = next((place for place, size in enumerate(used) if 0 < size <= fullest), 0)
+            rows, (first, *others) = list(rows), rows[place]
+            rows[place] = [self._with_dummies(first, dummies), *others]
         batch = pack_batch(rows, length, self.layout.pad_id)
         items = [item for row in rows for item in row]
         return batch | self._per_token(rows, batch) | self._visuals(items)
@@ -58,6 +67,26 @@ class Batcher(ABC):
 
     @abstractmethod
     def _visuals(self, items: Items) -> Tensors: ...
+
+    @abstractmethod
+    def _kinds_in(self, items: Items) -> list[str]:
+        """The kinds of visual that these items have."""
+
+    @abstractmethod
+    def _dummy(self, kinds: Sequence[str]) -> OpenItem:
+        """An item that holds only the smallest visual of each kind, and trains nothing."""
+
+    def _dummies(self, items: Items) -> list[str]:
+        return self.layout.dummies(self._kinds_in(items)) if self.dummy_image else []
+
+    def _with_dummies(self, item: Mapping[str, object], kinds: Sequence[str]) -> OpenItem:
+        """They go after the text, where they can change no other token's state."""
+        joined, dummy = lazy_copy(item), self._dummy(kinds)
+        dummy["attention_mask"][:] = False
+        for key in ("input_ids", "attention_mask", "labels", *self._token_keys):
+            joined[key] = torch.cat([joined[key], dummy.pop(key)])
+        joined.update({key: value for key, value in dummy.items() if value is not None})
+        return joined
 
     def text(self, tokens: np.ndarray) -> dict[str, torch.Tensor]:
         """The keys of an item that have one value a token."""

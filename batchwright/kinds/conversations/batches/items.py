@@ -1,8 +1,10 @@
 """The part of a conversations Dataset that is the same with and without a workspace."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -54,7 +56,7 @@ class ConversationItems(ItemDataset):
         elif pixels == "uint8":
             raise UsageError(NO_BYTES)
         else:
-            self._batcher = ProcessedBatcher(layout)
+            self._batcher = ProcessedBatcher(layout, dummy_image)
 
     @abstractmethod
     def _contents(self, index: int) -> ItemContents: ...
@@ -75,20 +77,27 @@ class ConversationItems(ItemDataset):
 
     def collate(self, items: Sequence[Item]) -> Tensors:
         """A batch of pairs has all the chosen sides, and then all the rejected ones."""
-        if self.objective == "preference":
-            return self._batcher.collate([*items, *map(_rejected_side, items)])
-        batch = self._batcher.collate(items)
-        if self.objective == "unpaired":
-            batch["desirable"] = torch.tensor([bool(item["desirable"]) for item in items])
-        return batch
+        return _Collation(self, self._batcher).collate(items)
 
     def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> Tensors:
-        if self.objective in _SCORED_BY_ROW:
-            raise UsageError(
-                f"The {self.objective} objective scores each row as a whole, so its items cannot "
-                'share rows. Use batching="grouped", which also saves padding.'
-            )
-        return self._batcher.collate_packed(rows, length)
+        return _Collation(self, self._batcher).collate_packed(rows, length)
+
+    def batching_beside(self, parts: Sequence[ItemDataset]) -> "Self | _Collation":
+        """With `dummy_image`, one part's videos and another's images make every batch need both."""
+        batcher, layout = self._batcher, self._batcher.layout
+        if not batcher.dummy_image or layout.has_both_visuals:
+            return self
+        kinds = [part._visual_kinds for part in parts if isinstance(part, ConversationItems)]
+        if not (evened := layout.evening_out(frozenset[str]().union(*kinds))).has_both_visuals:
+            return self
+        batcher = copy.copy(batcher)
+        batcher.layout = evened
+        return _Collation(self, batcher, layout.dummy_tokens)
+
+    @cached_property
+    def _visual_kinds(self) -> frozenset[str]:
+        """Those of the whole dataset, so that each of its splits gets the same dummies."""
+        return self._batcher.layout.dataset_kinds
 
     def as_filler(self, item: Item) -> Item:
         filler = without_labels(item)
@@ -111,6 +120,34 @@ class ConversationItems(ItemDataset):
         if pixel_values is None or pixel_values.dtype != torch.uint8:
             return pixel_values
         return self._batcher.normalize(pixel_values)
+
+
+class _Collation(NamedTuple):
+    dataset: ConversationItems
+    batcher: Batcher
+    added_tokens: int = 0
+    """The room that each item needs for a dummy, beyond what its own dataset gives it."""
+
+    @property
+    def lengths(self) -> np.ndarray | None:
+        own = self.dataset.lengths
+        return None if own is None else own + self.added_tokens
+
+    def collate(self, items: Sequence[Item]) -> Tensors:
+        if self.dataset.objective == "preference":
+            return self.batcher.collate([*items, *map(_rejected_side, items)])
+        batch = self.batcher.collate(items)
+        if self.dataset.objective == "unpaired":
+            batch["desirable"] = torch.tensor([bool(item["desirable"]) for item in items])
+        return batch
+
+    def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> Tensors:
+        if self.dataset.objective in _SCORED_BY_ROW:
+            raise UsageError(
+                f"The {self.dataset.objective} objective scores each row as a whole, so its items "
+                'cannot share rows. Use batching="grouped", which also saves padding.'
+            )
+        return self.batcher.collate_packed(rows, length)
 
 
 def _rejected_side(pair: Item) -> OpenItem:

@@ -1,6 +1,6 @@
 """Items and batches of Ovis and Qwen, whose pixels are rows of patches with a grid."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -17,14 +17,9 @@ from batchwright.kinds.conversations.batches.pixels import (
     LazyItem,
     Pending,
     PixelRows,
-    lazy_copy,
     pixel_parts,
 )
-from batchwright.kinds.conversations.stored.tensor_format import (
-    DUMMY_TOKENS,
-    TensorFormat,
-    pack_tokens,
-)
+from batchwright.kinds.conversations.stored.tensor_format import TensorFormat, pack_tokens
 
 _KINDS = ("image", "video")
 _SECONDS = "second_per_grid_ts"
@@ -33,8 +28,9 @@ _SECONDS = "second_per_grid_ts"
 class PatchBatcher(Batcher):
     def __init__(self, layout: TensorFormat, dtype: type[np.generic], dummy_image: bool) -> None:
         self._family = layout.family
-        super().__init__(layout, ["mm_token_type_ids"] if self._family.spatial_positions else ())
-        self._rows, self._dummy_image = PixelRows(layout, dtype), dummy_image
+        token_keys = ["mm_token_type_ids"] if self._family.spatial_positions else []
+        super().__init__(layout, token_keys, dummy_image)
+        self._rows = PixelRows(layout, dtype)
         self._key_pairs = list(dict.fromkeys(self._family.visual_keys.values()))
 
     def text(self, tokens: np.ndarray) -> dict[str, torch.Tensor]:
@@ -60,19 +56,7 @@ class PatchBatcher(Batcher):
     def normalize(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return self._rows.normalize(pixel_values)
 
-    def collate(self, items: Items) -> Tensors:
-        if dummies := self._dummies(items):
-            items = [self._with_dummies(items[0], dummies), *items[1:]]
-        return super().collate(items)
-
     def collate_packed(self, rows: Sequence[Items], length: int) -> Tensors:
-        if dummies := self._dummies([item for row in rows for item in row]):
-            # Each item leaves room for them, unless it is mixed in from data that needs fewer.
-            used = [sum(len(item["input_ids"]) for item in row) for row in rows]
-            fullest = length - DUMMY_TOKENS * len(dummies)
-            place = next((place for place, size in enumerate(used) if 0 < size <= fullest), 0)
-            rows, (first, *others) = list(rows), rows[place]
-            rows[place] = [self._with_dummies(first, dummies), *others]
         batch = super().collate_packed(rows, length)
         if self._family.needs_mask_key:
             batch["attention_mask"] = None
@@ -100,27 +84,17 @@ class PatchBatcher(Batcher):
             batch[_SECONDS] = concatenated(items, _SECONDS)
         return batch
 
-    def _dummies(self, items: Items) -> list[str]:
-        if not self._dummy_image:
-            return []
+    def _kinds_in(self, items: Items) -> list[str]:
         keys = self._family.visual_keys.items()
-        kinds = [kind for kind, (rows, _) in keys if any(pixel_parts(i, rows) for i in items)]
-        return self.layout.dummies(kinds)
+        return [kind for kind, (rows, _) in keys if any(pixel_parts(i, rows) for i in items)]
 
-    def _with_dummies(self, item: Mapping[str, object], kinds: Sequence[str]) -> OpenItem:
-        """The smallest visuals, after the text, where they can change no other token's state."""
+    def _dummy(self, kinds: Sequence[str]) -> OpenItem:
         patch, stride = self.layout.patch_size, self.layout.hidden_stride
         black = np.zeros((1, stride**2, 3, patch**2), np.uint8)
         ids = np.concatenate([self.layout.markers[kind] for kind in kinds])
         tokens = pack_tokens(ids, np.zeros(len(ids), np.bool_))
         visuals = [Rendered(kind, patch * stride, patch * stride, 0, black) for kind in kinds]
-        dummy = self.item(tokens, visuals)
-        joined: OpenItem = lazy_copy(item)
-        dummy["attention_mask"][:] = False
-        for key in ("input_ids", "attention_mask", "labels", *self._token_keys):
-            joined[key] = torch.cat([joined[key], dummy.pop(key)])
-        joined.update({key: value for key, value in dummy.items() if value is not None})
-        return joined
+        return self.item(tokens, visuals)
 
     def _packed_positions(self, batch: Tensors) -> torch.Tensor:
         """The plain positions, which show the boundaries, and then time, height and width."""

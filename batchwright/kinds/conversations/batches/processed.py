@@ -1,14 +1,15 @@
 """Items and batches of whatever a Hugging Face processor gives."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from batchwright.errors import UsageError
 from batchwright.kinds.conversations.batches.base import Batcher, Items, OpenItem, Rendered, Tensors
-from batchwright.kinds.conversations.stored.processed import outputs_in
-from batchwright.kinds.conversations.stored.tensor_format import TensorFormat
+from batchwright.kinds.conversations.stored.processed import outputs_in, outputs_in_text
+from batchwright.kinds.conversations.stored.tensor_format import TensorFormat, pack_tokens
 
 NO_BYTES = (
     'A processor normalises for itself, so it has no bytes to give. Leave out pixels="uint8".'
@@ -16,8 +17,8 @@ NO_BYTES = (
 
 
 class ProcessedBatcher(Batcher):
-    def __init__(self, layout: TensorFormat) -> None:
-        super().__init__(layout, layout.token_keys)
+    def __init__(self, layout: TensorFormat, dummy_image: bool) -> None:
+        super().__init__(layout, layout.token_keys, dummy_image)
 
     def text(self, tokens: np.ndarray) -> dict[str, torch.Tensor]:
         more = zip(self.layout.token_keys, tokens[1:], strict=True)
@@ -45,6 +46,20 @@ class ProcessedBatcher(Batcher):
             key: _joined([item[key] for item in items if item[key] is not None])
             for key in self.layout.visual_keys
         }
+
+    def _kinds_in(self, items: Items) -> list[str]:
+        has_image = any(item[key] is not None for item in items for key in self.layout.visual_keys)
+        return ["processed"] if has_image else []
+
+    def _dummy(self, kinds: Sequence[str]) -> OpenItem:
+        outputs = self._dummy_outputs
+        ids, more = outputs["input_ids"], [outputs[key] for key in self.layout.token_keys]
+        text = self.text(pack_tokens(ids, np.zeros(len(ids), np.bool_), *more))
+        return text | {key: torch.from_numpy(outputs[key]) for key in self.layout.visual_keys}
+
+    @cached_property
+    def _dummy_outputs(self) -> dict[str, np.ndarray]:
+        return outputs_in_text(self.layout.dummy)
 
 
 def _joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor | None:

@@ -1,10 +1,9 @@
-"""Looks at an image or a video once, to plan it, and later renders the plan."""
+"""Looks at an image or a video once, to plan it, and gives its pictures for rendering."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 CONTENT_BYTES = 16
 _MOST_PIXELS_HELD = 64_000_000  # For one record. Pillow spends four bytes on each.
+_STRIP_PIXELS = 1 << 16  # A strip stays in the processor's cache while it is hashed.
 Opener = Callable[[str, str], IO[bytes]]
 """Takes a source and the name of the limit on its size."""
 
@@ -106,7 +106,9 @@ def identify_image(source: str, root: Path, rules: Decoding, held: HeldPictures)
     seen, image = see_image(source, root, rules)
     held.hold(image, source)
     content = hashlib.sha256(repr(image.size).encode())
-    content.update(image.tobytes())
+    rows = max(_STRIP_PIXELS // image.width, 1)
+    for top in range(0, image.height, rows):
+        content.update(image.crop((0, top, image.width, min(top + rows, image.height))).tobytes())
     return seen._replace(content=content.digest()[:CONTENT_BYTES], signature=sign_picture(image))
 
 
@@ -172,40 +174,6 @@ def pictures(visual: Visual, opener: Opener, rules: Decoding) -> Generator[Image
 
 def opener_at(root: Path, rules: Decoding) -> Opener:
     return lambda source, limit: open_source(source, root, rules, limit)
-
-
-@dataclass(frozen=True)
-class Renderer:
-    patch_size: int
-    hidden_stride: int
-    resample: str
-    width_first: bool
-    """Pillow may resize in either order, which changes values by 1. Ovis needs this one."""
-
-    def __call__(self, visual: Visual, decoded: Iterable[Image.Image]) -> np.ndarray:
-        """Uint8 of the shape [frames, patches, 3, values], with each block's patches together."""
-        from PIL.Image import Resampling
-
-        patch, stride = self.patch_size, self.hidden_stride
-        rows, columns = visual.height // (patch * stride), visual.width // (patch * stride)
-        # A patch's line moves as one element, which is several times faster than byte by byte.
-        line = np.dtype((np.void, patch))
-        out = np.empty((visual.frame_count, rows, columns, stride, stride, 3, patch), line)
-        resample, previous = Resampling[self.resample.upper()], None
-        for number, picture in enumerate(decoded):
-            if picture is previous:
-                out[number] = out[number - 1]
-                continue
-            previous = picture
-            if self.width_first:
-                picture = picture.resize((visual.width, picture.height), resample)
-            for channel, plane in enumerate(
-                picture.resize((visual.width, visual.height), resample).split()
-            ):
-                lines = np.frombuffer(plane.tobytes(), line)
-                lines = lines.reshape(rows, stride, patch, columns, stride)
-                out[number, ..., channel, :] = lines.transpose(0, 3, 1, 4, 2)
-        return out.view(np.uint8).reshape(visual.frame_count, -1, 3, patch * patch)
 
 
 def unpatched(frame: np.ndarray, height: int, width: int, patch: int, stride: int) -> np.ndarray:

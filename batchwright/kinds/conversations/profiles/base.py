@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -156,6 +156,10 @@ class Encoder(ABC):
     def pictures(self, visual: Visual, encoded: EncodedRecord) -> Iterable[Image]:
         opener = opener_at(encoded.root, self.rules)
         return encoded.held.of(visual) or pictures(visual, opener, self.rules)
+
+    def evening_out(self, kinds: Collection[str]) -> TensorFormat:
+        """The layout of a dataset that has `dummy_image` and these kinds of visual."""
+        return self.layout.evening_out(kinds)
 
     @abstractmethod
     def stored_bytes(self, visual: Visual) -> int: ...

@@ -14,9 +14,10 @@ import numpy as np
 
 from batchwright.context import Context
 from batchwright.errors import BatchwrightError, is_machine_fault
+from batchwright.kinds.conversations.media.rendering import Renderer
 from batchwright.kinds.conversations.media.sources import open_source
-from batchwright.kinds.conversations.media.visuals import Renderer, Visual, pictures
-from batchwright.kinds.conversations.profiles.processor import ProcessorRenderer
+from batchwright.kinds.conversations.media.visuals import Visual, pictures
+from batchwright.kinds.conversations.profiles.processed_images import ProcessorRenderer
 from batchwright.kinds.conversations.records import EMBEDDED
 from batchwright.kinds.conversations.stored.opening import StoredBuild, open_visual
 from batchwright.store.file_index import signature
@@ -39,7 +40,7 @@ class SourceRenderer:
             )
         else:
             shape = (layout.patch_size, layout.hidden_stride, stored.resample)
-            self._render = Renderer(*shape, layout.family.resizing == "ovis")
+            self._render = Renderer(*shape, layout.family)
 
     def __call__(self, plan: list[object]) -> np.ndarray:
         visual = open_visual(plan)

@@ -9,13 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from batchwright.errors import Rejected, UsageError
+from batchwright.kinds.conversations.media.rendering import Renderer
 from batchwright.kinds.conversations.media.sampling import Sampling
-from batchwright.kinds.conversations.media.visuals import (
-    Renderer,
-    Visual,
-    digest_of_source,
-    sample_video,
-)
+from batchwright.kinds.conversations.media.visuals import Visual, digest_of_source, sample_video
 from batchwright.kinds.conversations.profiles import boxes
 from batchwright.kinds.conversations.profiles.base import EncodedRecord, Encoder, placeholder_values
 from batchwright.kinds.conversations.profiles.chatml import (
@@ -77,10 +73,10 @@ class PatchEncoder(Encoder):
             *(profile.patch_size, profile.hidden_stride, profile.temporal_patch_size),
             *(profile.image_mean, profile.image_std, profile.tokens_per_second),
         )
-        width_first = self._family.resizing == "ovis"
-        shape = (profile.patch_size, profile.hidden_stride, profile.resample, width_first)
-        self.render = Renderer(*shape)
-        self.recipe = digest_of(shape, self.rules.changes())
+        renderer = Renderer(
+            profile.patch_size, profile.hidden_stride, profile.resample, self._family
+        )
+        self.render, self.recipe = renderer, digest_of(renderer.recipe, self.rules.changes())
         self._non_finite_levels = int((~np.isfinite(self.layout.levels())).sum())
 
     def stored_bytes(self, visual: Visual) -> int:

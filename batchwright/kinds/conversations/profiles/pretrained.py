@@ -12,6 +12,8 @@ from array import array
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 Transformers = Any
 """An object of transformers, whose classes gain their attributes at run time."""
 _PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
+_TORCHVISION = "Install it from the same package index as your torch"
 
 
 class _NoVideos(dict[str, object]):
@@ -101,7 +104,9 @@ class Pretrained:
         content = self.tokenizer.backend_tokenizer.to_str().encode()
         return WordTokenizer(load_tokenizer(content), content)
 
-    def process(self, text: str, images: Sequence[Image]) -> dict[str, np.ndarray]:
+    def process(
+        self, text: str, images: Sequence[Image], options: Mapping[str, object] | None = None
+    ) -> dict[str, np.ndarray]:
         # Where there is only torchvision to resize with, NumPy may lack the type of the pixels.
         in_torch = self.processor.image_processor.backend == "torchvision"
         outputs = self.processor(
@@ -109,14 +114,20 @@ class Pretrained:
             images=[list(images)] if images else None,
             add_special_tokens=self.adds_special_tokens(text),
             return_tensors="pt" if in_torch else "np",
-            **self._options,
+            **{**self._options, **(options or {})},
         )
         return {key: _array(value) for key, value in outputs.items() if key != "attention_mask"}
 
-    def asked_about(self, images: Sequence[Image], question: str = "?") -> dict[str, np.ndarray]:
+    def asked_about(
+        self,
+        images: Sequence[Image],
+        question: str = "?",
+        options: Mapping[str, object] | None = None,
+    ) -> dict[str, np.ndarray]:
         """The processor's outputs for one question about these images."""
         content = [*[{"type": "image"}] * len(images), {"type": "text", "text": question}]
-        return self.process(self.apply_template([{"role": "user", "content": content}]), images)
+        text = self.apply_template([{"role": "user", "content": content}])
+        return self.process(text, images, options)
 
     def sizes_in(
         self, outputs: Mapping[str, np.ndarray], images: int
@@ -158,10 +169,23 @@ def _load(archive: bytes, options_text: str) -> Pretrained:
         except UsageError:
             raise
         except (OSError, ValueError, ImportError, KeyError, TypeError, AttributeError) as error:
+            _require_sound_torchvision()
             raise _does_not_load(str(error).replace(folder, "The model")) from None
     if options:
         raise UsageError("This model reads no images. Remove profile.processor_options.")
     return Pretrained(tokenizer, None, {})
+
+
+def _require_sound_torchvision() -> None:
+    """transformers imports it wherever it is installed, and then blames its own modules."""
+    try:
+        if find_spec("torchvision"):
+            import_module("torchvision")
+    except (ImportError, OSError, RuntimeError) as error:
+        raise UsageError(
+            f"torchvision is installed but does not import ({str(error)[:100]}), so transformers "
+            f"cannot load profile.model. {_TORCHVISION}, or run `pip uninstall torchvision`."
+        ) from None
 
 
 def _load_processor(folder: str, options: Mapping[str, object]) -> Transformers:
@@ -211,9 +235,9 @@ def _does_not_load(error: str) -> UsageError:
     reason = " ".join(error.split()).partition(". ")[0][:300]
     for package in ("torchvision", "num2words", "sentencepiece", "tiktoken", "timm"):
         if package in error.lower():
-            return UsageError(
-                f"profile.model needs {package}, which is missing. Run `pip install {package}`."
-            )
+            remedy = f"Run `pip install {package}`."
+            remedy += f" {_TORCHVISION}." * (package == "torchvision")
+            return UsageError(f"profile.model needs {package}, which is missing. {remedy}")
     return UsageError(
         f"profile.model does not load: {reason}. It must have a tokenizer or a processor that "
         "transformers ships, since Batchwright never runs a model's own code."

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,11 @@ from batchwright.kinds.conversations.profiles.base import (
 )
 from batchwright.kinds.conversations.profiles.outline import Outlines
 from batchwright.kinds.conversations.profiles.pretrained import load_pretrained
+from batchwright.kinds.conversations.profiles.processed_images import (
+    ProcessorRenderer,
+    dummy_outputs,
+    sample_image,
+)
 from batchwright.kinds.conversations.profiles.rows import TokenRow, common_prefix, common_suffix
 from batchwright.kinds.conversations.profiles.template import ChatTemplate
 from batchwright.kinds.conversations.profiles.transcript import Transcript
@@ -31,7 +36,7 @@ from batchwright.kinds.conversations.profiles.turns import (
     with_system_prompt,
 )
 from batchwright.kinds.conversations.records import VIDEO_TAG, Conversation, Turn
-from batchwright.kinds.conversations.stored.processed import is_narrowed, narrowed, to_bytes
+from batchwright.kinds.conversations.stored.processed import is_narrowed, to_text
 from batchwright.kinds.conversations.stored.tensor_format import TensorFormat
 from batchwright.store.hashing import digest_of
 
@@ -41,29 +46,6 @@ if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings, Profile
 
 _REMEDY = "Make the record suit the model, or remove it."
-
-
-@dataclass(frozen=True)
-class ProcessorRenderer:
-    archive: bytes
-    options: Mapping[str, object]
-    keys: Sequence[str]
-    is_compact: bool = False
-
-    def __call__(self, visual: Visual, decoded: Iterable[Image]) -> np.ndarray:
-        """The processor's outputs for a record's images, in their stored form."""
-        return to_bytes(self.stored(list(decoded)))
-
-    def stored(self, images: Sequence[Image]) -> dict[str, np.ndarray]:
-        model = load_pretrained(self.archive, self.options)
-        outputs, steps = model.asked_about(images), model.processor.image_processor
-        arrays = {key: np.ascontiguousarray(outputs[key]) for key in self.keys}
-        if not self.is_compact:
-            return arrays
-        scale = steps.rescale_factor if getattr(steps, "do_rescale", False) else 1
-        is_normalised = getattr(steps, "do_normalize", False)
-        mean, std = (steps.image_mean, steps.image_std) if is_normalised else (0, 1)
-        return narrowed(arrays, scale, mean, std)
 
 
 class ProcessorEncoder(Encoder):
@@ -92,11 +74,20 @@ class ProcessorEncoder(Encoder):
             content, profile.processor_options, visual_keys, profile.compact_pixels
         )
         self.recipe = digest_of(content, self.rules.changes(), *_departures(profile))
-        sample = renderer.stored([_sample_image()]) if visual_keys else {}
+        sample = renderer.stored([sample_image()]) if visual_keys else {}
         self._narrowed_keys = {key for key in visual_keys if is_narrowed(key, sample)}
 
     def stored_bytes(self, visual: Visual) -> int:
         return visual.width
+
+    def evening_out(self, kinds: Collection[str]) -> TensorFormat:
+        if self._model.processor is None:
+            raise UsageError(
+                "This model reads no images, so it needs no dummy. Remove dummy_image."
+            )
+        outputs = dummy_outputs(self._model, self.layout.token_keys)
+        tokens = len(outputs["input_ids"])
+        return replace(super().evening_out(kinds), dummy_tokens=tokens, dummy=to_text(outputs))
 
     def _sorted_outputs(self) -> tuple[list[str], list[str]]:
         """Two questions of unlike length about one image show which outputs follow the text."""
@@ -108,7 +99,7 @@ class ProcessorEncoder(Encoder):
                 "chat_template.jinja in its folder."
             )
         try:
-            short, long = (self._model.asked_about([_sample_image()], q) for q in ("?", "? ? ? ?"))
+            short, long = (self._model.asked_about([sample_image()], q) for q in ("?", "? ? ? ?"))
         except Exception as error:  # Neither a template nor a processor raises anything narrower.
             if isinstance(error, BatchwrightError) or is_machine_fault(error):
                 raise
@@ -222,9 +213,12 @@ class ProcessorEncoder(Encoder):
                 trained[places] = True
                 continue
             if before not in shifts:
+                # An image's tokens may depend on how many images there are, so all of them stay.
+                marked = f"{text[:start]}Mark7Word{text[start:]}"
                 with _refusals():
-                    expanded = self._model.process(text[:start], images[:before])["input_ids"][0]
-                shifts[before] = len(expanded) - len(self._model.ids(text[:start], special))
+                    expanded = self._model.process(marked, images)["input_ids"][0].tolist()
+                unexpanded = common_prefix(self._model.ids(marked, special), plain)
+                shifts[before] = common_prefix(expanded, ids.tolist()) - unexpanded
             moved = np.arange(len(plain))[places] + shifts[before]
             if (moved >= len(ids)).any() or not np.array_equal(ids[moved], plain_ids[places]):
                 raise template_fault("the processor changes the tokens of an answer")
@@ -300,9 +294,3 @@ def _refusals() -> AbstractContextManager[None]:
 def _without_placeholders(side: Conversation) -> Conversation:
     turns = (with_pieces(t, [p for p in t.pieces() if p.kind == "text"]) for t in side.turns)
     return replace(side, turns=tuple(turns))
-
-
-def _sample_image() -> Image:
-    from PIL import Image
-
-    return Image.new("RGB", (96, 64), (10, 120, 250))

@@ -5,7 +5,9 @@ array is kept as bytes with a table of those values. Whatever does not come back
 bit for bit is kept as it is, as release 0.1 kept everything.
 """
 
+import base64
 import math
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -46,6 +48,16 @@ def outputs_in(content: np.ndarray) -> dict[str, np.ndarray]:
 
     stored = load(content.tobytes())
     return {key: _widened(key, stored) for key in stored if ":" not in key}
+
+
+def to_text(outputs: Mapping[str, np.ndarray]) -> str:
+    """For the outputs of a plain picture, which shrink to a few kilobytes."""
+    arrays = {key: np.ascontiguousarray(values) for key, values in outputs.items()}
+    return base64.b64encode(zlib.compress(to_bytes(arrays).tobytes(), 9)).decode()
+
+
+def outputs_in_text(text: str) -> dict[str, np.ndarray]:
+    return outputs_in(np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8))
 
 
 def _widened(key: str, stored: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -41,6 +41,12 @@ class TensorFormat:
     """Whether the pad token is also one that the chat template writes, or the stop token."""
     has_both_visuals: bool = False
     """Whether the dataset has images and videos, which `dummy_image` must then even out."""
+    dummy_tokens: int = DUMMY_TOKENS
+    """How many tokens each dummy visual adds to its row."""
+    dummy: str = ""
+    """A processor's outputs for its dummy image, as `stored.processed.to_text` gives them."""
+    dataset_kinds: frozenset[str] = frozenset()
+    """The kinds of visual that `evening_out` was given. They are not stored."""
 
     @property
     def family(self) -> Family:
@@ -49,7 +55,8 @@ class TensorFormat:
     def stored(self) -> dict[str, object]:
         """Its fields, less the later ones that are at their defaults."""
         usual = asdict(TensorFormat(self.profile, self.vocab_size, self.pad_id))
-        return {k: v for k, v in asdict(self).items() if k in _RELEASED_FIELDS or v != usual[k]}
+        own = asdict(replace(self, dataset_kinds=frozenset()))
+        return {k: v for k, v in own.items() if k in _RELEASED_FIELDS or v != usual[k]}
 
     def vocabulary(self, model_files: bytes) -> str:
         """What `mix` compares. It covers only the first release's fields, so that old and new
@@ -63,7 +70,7 @@ class TensorFormat:
     def evening_out(self, kinds: Collection[str]) -> Self:
         """For a dataset with `dummy_image` and these kinds of visual."""
         both = self.family.separates_videos and "image" in kinds and "video" in kinds
-        return replace(self, has_both_visuals=both)
+        return replace(self, has_both_visuals=both, dataset_kinds=frozenset(kinds))
 
     def dummies(self, kinds: Collection[str]) -> list[str]:
         """What `dummy_image` adds to a batch with these kinds of visual, so that every batch
