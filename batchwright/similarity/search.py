@@ -30,6 +30,27 @@ class Match(NamedTuple):
     closeness: float
 
 
+class Forest:
+    """Groups of items that grow together. A step costs what its items do, not what all do."""
+
+    def __init__(self, total: int) -> None:
+        self._parents = np.arange(total, dtype=np.int32)
+
+    def roots(self, items: np.ndarray) -> np.ndarray:
+        """The first item of each one's group."""
+        roots = self._parents[items]
+        while ((above := self._parents[roots]) != roots).any():
+            self._parents[items] = roots = above
+        return roots.astype(np.int64)
+
+    def join(self, pairs: np.ndarray) -> None:
+        while len(pairs):
+            pairs = self.roots(pairs)
+            pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+            lower, higher = np.minimum(*pairs.T), np.maximum(*pairs.T)
+            np.minimum.at(self._parents, higher, lower.astype(np.int32))
+
+
 def keyed_band(
     keys: np.ndarray, members: np.ndarray | None = None, tie_bits: int = 0
 ) -> SearchBand:
@@ -86,11 +107,11 @@ def verified(
     that link's `first`. A leak is therefore never inferred from a chain.
     """
     total = len(sides)
-    groups, has_higher = np.arange(total), np.zeros(total, bool)
+    groups, has_higher = Forest(total), np.zeros(total, bool)
     for batch in candidates:
         pairs = np.where((sides[batch[:, 0]] > sides[batch[:, 1]])[:, None], batch[:, ::-1], batch)
         crossing = (sides[pairs[:, 0]] < sides[pairs[:, 1]]) & ~has_higher[pairs[:, 0]]
-        wanted = crossing | (groups[pairs[:, 0]] != groups[pairs[:, 1]])
+        wanted = crossing | (groups.roots(pairs[:, 0]) != groups.roots(pairs[:, 1]))
         if not wanted.any():
             continue
         pairs, crossing = pairs[wanted], crossing[wanted]
@@ -98,13 +119,13 @@ def verified(
         if not len(close := np.flatnonzero(~np.isnan(closeness))):
             continue
         close = close[np.argsort(-closeness[close], kind="stable")]
-        ends, leaking = np.sort(groups[pairs[close]]), close[crossing[close]]
+        ends, leaking = np.sort(groups.roots(pairs[close])), close[crossing[close]]
         joining = np.unique(ends[:, 0] * total + ends[:, 1], return_index=True)[1]
         joining = joining[ends[joining, 0] != ends[joining, 1]]
         leaking = leaking[np.unique(pairs[leaking, 0], return_index=True)[1]]
         kept = np.union1d(close[joining], leaking)
         has_higher[pairs[leaking, 0]] = True
-        groups = components(total, ends)[groups]
+        groups.join(ends)
         yield from map(Match, *pairs[kept].T.tolist(), closeness[kept].tolist())
 
 
@@ -123,11 +144,9 @@ def find_matches(
 
 def components(total: int, pairs: np.ndarray) -> np.ndarray:
     """A number for each item, equal between items that the pairs connect."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(total, total))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+    (forest := Forest(total)).join(pairs)
+    roots = forest.roots(np.arange(total))
+    return (np.cumsum(roots == np.arange(total)) - 1)[roots]
 
 
 def _parts(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,116 +1,170 @@
-"""Finds texts that are nearly equal, and texts that contain another's question."""
+"""Finds texts that are nearly equal.
 
+The MinHash in the signatures shows which texts resemble any other, and only those are looked at
+again. Their boilerplate is counted, and bands over the words that remain propose the pairs.
+"""
+
+import struct
 from collections.abc import Iterator
+from math import nan
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from batchwright.similarity.arrays import ODD, Scratch, are_first
+from batchwright.similarity.boilerplate import COMMON, count_uses
 from batchwright.similarity.comparing import NearLink, Signed, percent
-from batchwright.similarity.search import SearchBand, find_matches, keyed_band
-from batchwright.similarity.words import Words, read_words
-
-MOST_CHANGED = 0.15
-"""Of the words of a text or a question."""
+from batchwright.similarity.minhash import Bands, least_hashes, shortened
+from batchwright.similarity.search import verified
+from batchwright.similarity.wording import Wording, equal_share
+from batchwright.similarity.words import HEADER, HEADER_WORDS, Words, read_words, run_hashes
 
 _LEAST_WORDS = 7
-_BOILERPLATE_RUN, _OPENING_RUN, _QUESTION_RUN = 6, 3, 4
-_HASHES, _BANDS = 24, 12
-_LEAST_QUESTION, _LEAST_QUESTION_ON_MEDIA, _LONGEST_QUESTION = 6, 10, 512
-_TEXTS_AT_ONCE = 2**15
+# Of 64 hashes. With 15% of the words changed about 43 agree, and 40 with one word of seven.
+_LEAST_AGREEMENT, _LEAST_IF_SHORT, _SHORT = 36, 31, 20
+_NEVER = 255
+_TIERS = ((0, COMMON - 1), (COMMON, 63), (64, 255))
+"""Of uses. Texts are compared by their own words first, then with the words that few texts share,
+and then with all, so that a crowd of copies is not taken for boilerplate."""
+_PASSAGE = 9  # Pairs of words, on average.
+_PATIENCE = 8  # With its own words. With others, it grows with the slips that it may have.
+_SIZES = struct.Struct("<IIQ")
+_REMEMBERED_BITS = 19
 
 
 def find_texts(signed: Signed) -> Iterator[NearLink]:
     """System prompts are left out, and so are instructions that several texts share."""
-    from batchwright.similarity import kernels
-
-    if len(signed) < 2:
+    if len(signed) < 2 or not (suspects := _suspects(signed)).any():
         return
-    words = read_words(signed)
-    bodies, uses = words.bounds[:, [1, 3]].copy(), words.scratch(signed)
-    counted = _are_first(kernels.span_hashes(words.hashes, bodies))
-    kernels.count_runs(words.hashes, bodies, counted, _BOILERPLATE_RUN, uses)
-    systems = kernels.span_hashes(words.hashes, words.bounds[:, :2].copy())
-    long_enough = np.flatnonzero(bodies[:, 1] - bodies[:, 0] >= _LEAST_WORDS)
-    hashes, texts = kernels.pair_hashes(words.hashes, uses, bodies[long_enough], _HASHES)
-    texts = long_enough[texts]
-
-    def bands() -> Iterator[SearchBand]:
-        for start in range(0, _HASHES, _HASHES // _BANDS):
-            keys = np.take(hashes, start + np.array([7, 2, 1, 0]), axis=1, mode="wrap")
-            yield keyed_band(keys.view("<u8")[:, 0] ^ words.media[texts], texts, tie_bits=32)
-
-    def verify(pairs: np.ndarray) -> np.ndarray:
-        shares = kernels.alike_words(words.hashes, uses, words.bounds, systems, pairs, MOST_CHANGED)
-        return np.where(words.media[pairs[:, 0]] == words.media[pairs[:, 1]], shares, np.nan)
-
-    for first, second, share in find_matches(bands(), verify, signed.sides, 1, signed.across_only):
-        reason = f"nearly the same text ({percent(share)} of the words) as"
-        yield signed.link(first, second, reason, share)
+    folder = signed.file.folder
+    with Scratch(folder, np.uint8) as uses, Scratch(folder, np.uint64) as bands:
+        search = _Search(signed, uses, bands)
+        for words, counts in count_uses(signed, suspects, _counted(signed)):
+            search.add(words, counts)
+        del suspects
+        for first, second, share in verified(search.candidates(), search.verify, signed.sides):
+            reason = f"nearly the same text ({percent(share)} of the words) as"
+            yield signed.link(first, second, reason, share)
 
 
-def find_questions(signed: Signed) -> Iterator[NearLink]:
-    """Links each text that contains the question of one on a higher side, in any of its turns."""
-    from batchwright.similarity import kernels
-
-    if len(np.unique(signed.sides)) < 2:
-        return
-    words, asks = read_words(signed), signed.sides > signed.sides.min()
-    questions, allowed = _questions(words, np.flatnonzero(asks), words.scratch(signed))
-    keys, askers = kernels.run_hashes(words.hashes, questions, _QUESTION_RUN, np.ones(1, bool))
-    sieve = np.zeros(2 ** (32 * len(keys)).bit_length(), bool)
-    sieve[keys % len(sieve)] = True
-    texts, others = words.bounds[:, [0, 3]], np.flatnonzero(~asks)
-
-    def bands() -> Iterator[SearchBand]:
-        for some in np.split(others, range(_TEXTS_AT_ONCE, len(others), _TEXTS_AT_ONCE)):
-            held, holders = kernels.run_hashes(words.hashes, texts[some], _QUESTION_RUN, sieve)
-            yield keyed_band(np.append(keys, held), np.append(askers, some[holders]))
-
-    def verify(pairs: np.ndarray) -> np.ndarray:
-        codes, places = np.unique(pairs @ [len(signed), 1], return_inverse=True)
-        text, asker = np.divmod(codes, len(signed))
-        spans, most = questions[asker], allowed[asker]
-        edits = kernels.edits_to_contain(words.hashes, texts[text], spans, most)
-        return np.where(edits <= most, 1 - edits / (spans[:, 1] - spans[:, 0]), np.nan)[places]
-
-    for first, second, share in find_matches(bands(), verify, signed.sides, 4, across_only=True):
-        reason = f"{percent(share)} of the words of the question of"
-        yield signed.link(first, second, reason, share, duplicate=False)
+def _suspects(signed: Signed) -> np.ndarray:
+    """Marks the texts whose whole body is much like another's, as any copy's must be."""
+    suspects, bars = np.zeros(len(signed), bool), np.empty(len(signed), np.uint8)
+    with Scratch(signed.file.folder, np.uint64) as scratch:
+        bands = Bands(scratch, len(signed))
+        for words in read_words(signed):
+            sizes = words.ends - words.bodies
+            bars[words.items], compared = _bars(sizes), sizes >= _LEAST_WORDS
+            bands.add(words.items[compared], words.headers["minhash"][compared])
+        sides = signed.sides if signed.across_only else None
+        for pairs in bands.neighbours(sides, signed.across_only):
+            agreement = bands.agreement(pairs)
+            close = np.flatnonzero(agreement >= _LEAST_IF_SHORT)
+            suspects[pairs[close[agreement[close] >= np.minimum(*bars[pairs[close].T])]]] = True
+    return suspects
 
 
-def _questions(words: Words, askers: np.ndarray, uses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each text, the span of its question without instructions, and the edits that it allows.
+def _counted(signed: Signed) -> np.ndarray:
+    """Equal bodies count as one text, so that copies do not make each other boilerplate."""
+    digests = np.empty(len(signed), np.uint64)
+    for words in read_words(signed):
+        digests[words.items] = words.headers["digest"]
+    return are_first(digests)
 
-    The span is empty for a text that asks nothing, or too little to be told from chance.
+
+def _bars(sizes: np.ndarray) -> np.ndarray:
+    """The agreement that a text of that many words asks of a partner."""
+    return np.where(sizes < _SHORT, _LEAST_IF_SHORT, _LEAST_AGREEMENT)
+
+
+class _Tier(NamedTuple):
+    bands: Bands
+    bars: np.ndarray
+    patience: np.ndarray
+
+    @classmethod
+    def of(cls, scratch: Scratch, total: int) -> Self:
+        return cls(
+            Bands(scratch, total), np.full(total, _NEVER, np.uint8), np.zeros(total, np.uint8)
+        )
+
+
+class _Search:
+    """In a crowd on one template every text resembles every other, and few are copies. So a text
+    has patience for some failures, and then tries only partners that are more alike than those.
     """
-    from batchwright.similarity import kernels
 
-    asked, on_media = words.bounds[askers, 1:3].copy(), words.media[askers] != 0
-    # A question that is asked of many pictures is an instruction.
-    counted = _are_first(kernels.span_hashes(words.hashes, asked)) | on_media
-    # An opening such as "True or false?" is too short to be boilerplate, unless many have it.
-    kernels.count_runs(words.hashes, asked, counted, _OPENING_RUN, uses)
-    many = np.clip(len(askers) // 2, kernels.COMMON, 255)
-    for start, end in asked.tolist():
-        uses[start:end] = np.where(uses[start:end] >= many, 255, 0)
-    kernels.count_runs(words.hashes, asked, counted, _BOILERPLATE_RUN, uses)
+    def __init__(self, signed: Signed, uses: Scratch, bands: Scratch) -> None:
+        self._signed, self._uses = signed, uses
+        self._tiers = [_Tier.of(bands, len(signed)) for _ in _TIERS]
+        self._tier, self._failed_at = self._tiers[0], np.zeros(len(signed), np.uint8)
+        self._refused = np.zeros(2**_REMEMBERED_BITS, np.uint64)
 
-    spans, allowed = np.zeros((len(words.bounds), 2), np.int64), np.zeros(len(words.bounds), int)
-    for asker, (start, end), has_media in zip(askers, asked.tolist(), on_media, strict=True):
-        least = _LEAST_QUESTION_ON_MEDIA if has_media else 1
-        # Even two questions can share an instruction. Words that few share are the second choice.
-        if len(own := np.flatnonzero(uses[start:end] <= 1)) < least:
-            own = np.flatnonzero(uses[start:end] < kernels.COMMON)
-        if len(own := start + own[:_LONGEST_QUESTION]) < least:
-            continue
-        # A few words of its own, as in "What is the capital of Peru?", need their template.
-        lacking = max(0, 2 * _LEAST_QUESTION - len(own)) if len(own) < _LEAST_QUESTION else 0
-        first, last = max(start, own[0] - lacking // 2), min(end, own[-1] + 1 + lacking // 2)
-        if last - first >= _LEAST_QUESTION:
-            spans[asker], allowed[asker] = (first, last), int(MOST_CHANGED * len(own))
-    return spans, allowed
+    def add(self, words: Words, uses: np.ndarray) -> None:
+        self._uses.write(words.offset, uses)
+        places, counts = words.runs(2)
+        hashes, rarer = run_hashes(words.hashes, 2)[places], np.minimum(uses[:-1], uses[1:])[places]
+        starts = counts.cumsum() - counts
+        least, (taken, shown) = np.uint32(2**32 - 1), np.zeros((2, len(counts)), np.int64)
+        for tier, (low, high) in zip(self._tiers, _TIERS, strict=True):
+            # Rarer words that are scattered may be slips in a copy. Passages of them are content.
+            stretches = _stretches(rarer < low, starts)
+            has_passages = taken > _PASSAGE * stretches
+            tier.patience[words.items] = (2 * stretches**2).clip(1, 64) if low else _PATIENCE
+            chosen = (rarer >= low) & (rarer <= high)
+            sizes = np.add.reduceat(chosen, starts, dtype=np.int64)
+            least, taken = np.minimum(least, least_hashes(hashes[chosen], sizes)), taken + sizes
+            # A text to which a tier adds little seeks no partner there, but others may find it.
+            present = taken >= 3
+            seeks = present & (2 * taken >= 3 * shown) & ~has_passages
+            tier.bars[words.items[seeks]], shown[seeks] = _bars(taken[seeks]), taken[seeks]
+            tier.bands.add(words.items[present], shortened(least, words.headers["media"])[present])
+
+    def candidates(self) -> Iterator[np.ndarray]:
+        sides, failed_at = self._signed.sides, self._failed_at
+        for tier in self._tiers:
+            self._tier, failed_at[:] = tier, 0
+            if tier.bars.min() == _NEVER:
+                continue
+            for pairs in tier.bands.neighbours(sides, self._signed.across_only):
+                agreement = tier.bands.agreement(pairs)
+                close = np.flatnonzero(agreement >= _LEAST_IF_SHORT)
+                both, agreement = pairs[close].T, agreement[close]
+                seeks = agreement >= tier.bars[both]
+                is_better = (agreement > failed_at[both]) | (sides[both] > sides[both[::-1]])
+                is_patient = seeks & (tier.patience[both] > 0)
+                yield both.T[is_patient.any(axis=0) | seeks.any(axis=0) & is_better.all(axis=0)]
+
+    def verify(self, pairs: np.ndarray) -> np.ndarray:
+        codes = (pairs @ [2**32, 1]).astype(np.uint64)
+        slots = codes * ODD >> 64 - _REMEMBERED_BITS
+        shares, new = np.full(len(pairs), nan), self._refused[slots] != codes
+        shares[new] = [self._share(one, other) for one, other in pairs[new].tolist()]
+        failed = new & np.isnan(shares)
+        self._refused[slots[failed]] = codes[failed]
+        agreement, patience = self._tier.bands.agreement(pairs[failed]), self._tier.patience
+        for texts in pairs[failed].T:
+            patience[texts] -= patience[texts] > 0
+            np.maximum.at(self._failed_at, texts, agreement)
+        return shares
+
+    def _share(self, one: int, other: int) -> float:
+        (ours, our_media), (theirs, their_media) = self._wording(one), self._wording(other)
+        share = equal_share(ours, theirs) if our_media == their_media else None
+        return nan if share is None else share
+
+    def _wording(self, item: int) -> tuple[Wording, int]:
+        start, end = self._signed.span(item)
+        content = self._signed.column.read(start, end - start)
+        system, question, media = _SIZES.unpack_from(content)
+        body = HEADER_WORDS + system
+        words = np.frombuffer(content, "<u4", -1, 4 * body).tolist()
+        uses = self._uses.read_bytes(start // 4 + body, len(words))
+        return Wording(words, uses, question, content[HEADER.itemsize : 4 * body]), media
 
 
-def _are_first(values: np.ndarray) -> np.ndarray:
-    first = np.zeros(len(values), bool)
-    first[np.unique(values, return_index=True)[1]] = True
-    return first
+def _stretches(marked: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """How many unbroken stretches are marked, from each start to the next."""
+    begins = marked & ~np.roll(marked, 1)
+    begins[starts] = marked[starts]
+    return np.add.reduceat(begins, starts, dtype=np.int64)

@@ -1,9 +1,17 @@
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from batchwright.similarity import minhash, tally
+from batchwright.similarity.arrays import Scratch, scrambled
+from batchwright.similarity.questions import find_questions
 from batchwright.similarity.search import components
-from batchwright.similarity.texts import find_questions, find_texts
-from batchwright.similarity.words import sign_text
+from batchwright.similarity.texts import find_texts
+from batchwright.similarity.words import Text, sign_text, sign_texts
 from tests.similarity.support import links_among, prose, with_words_changed
 
 QUESTION = "Which river flows through the old town of Prague in spring?"
@@ -145,3 +153,51 @@ def test_an_instruction_that_two_questions_share_is_no_part_of_them():
     benchmark = [[f"{prose(9, 200)} {prose(seed, 9)}", "true"] for seed in (10, 11)]
     training = [[f"{prose(9, 200)} {prose(1, 9)}", "true"], [f"Tell me: {prose(11, 9)}", "no"]]
     assert list(contained(training, benchmark)) == [(1, 3)]
+
+
+def test_a_signature_does_not_depend_on_the_texts_beside_it():
+    texts = [Text("Be brief.", [prose(n, 40 * n), "naïve 天空 2*3"], bytes([n])) for n in range(60)]
+    texts += [Text("", []), Text("", ["\ud800"]), Text("", ["Plain words, and no others"])]
+    assert sign_texts(texts) == [sign_text(*text) for text in texts]
+
+
+def test_an_instruction_is_known_from_texts_that_resemble_no_other():
+    instruction = prose(99, 200)
+    pair = [[f"{instruction} {prose(seed, 12)}"] for seed in range(2)]
+    assert list(copies(pair)) == [(0, 1)]
+    assert not copies(pair + [[f"{instruction} {prose(seed, 3000)}"] for seed in range(2, 4)])
+
+
+def test_a_text_far_longer_than_a_block_is_compared():
+    text = prose(0, 150_000)
+    records = [[text], [prose(1, 50)], [with_words_changed(text, range(0, 150_000, 50))]]
+    assert list(copies(records)) == [(0, 2)]
+
+
+def test_every_copy_in_a_crowd_has_its_own_link_to_the_held_out_one(monkeypatch):
+    monkeypatch.setattr(minhash, "_MEMBERS_AT_ONCE", 16)
+    signatures = [sign_text("", [f"{prose(0, 100)} end{n}"]) for n in range(3)] * 40
+    sides = [2 * (row == 50) for row in range(120)]
+    found = links_among(find_texts, signatures, sides)
+    assert {link.first for link in found.values() if link.second == 50} == {*range(120)} - {50}
+
+
+def test_a_tally_counts_texts_exactly_across_its_batches(monkeypatch):
+    monkeypatch.setattr(tally, "_AT_ONCE", 500)
+    rng = np.random.default_rng(0)
+    values = rng.zipf(1.3, (400, 20)).astype(np.uint64)
+    holders = Counter(value for row in values[50:].tolist() for value in set(row))
+    with Scratch(None, np.uint64) as hashes, Scratch(None, np.uint32) as numbers:
+        counts = tally.Tally(hashes, numbers)
+        for text, row in enumerate(values, -50):
+            counts.add(scrambled(row), np.full(len(row), text))
+        for row in values.tolist():
+            assert counts.take(len(row)).tolist() == [min(holders[value], 255) for value in row]
+
+
+def test_the_search_among_texts_does_not_import_numba():
+    program = (
+        "import sys; from tests.similarity.test_texts import *; "
+        "assert copies([[prose(0, 50)], [prose(0, 51)]]) and 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])

@@ -6,15 +6,16 @@ from itertools import chain, repeat
 import numpy as np
 
 from batchwright.kinds.conversations.media.visuals import CONTENT_BYTES, Seen
-from batchwright.kinds.conversations.records import MEDIA_TAG, Record, TurnDetails, with_sources
+from batchwright.kinds.conversations.records import MEDIA_TAG, Record, with_sources
 from batchwright.samples import Link
 from batchwright.similarity.arrays import Binaries, binary_parts, ranges
 from batchwright.similarity.comparing import Comparison
 from batchwright.similarity.pictures import PICTURES
+from batchwright.similarity.questions import find_questions
 from batchwright.similarity.search import components
-from batchwright.similarity.texts import find_questions, find_texts
+from batchwright.similarity.texts import find_texts
 from batchwright.similarity.thumbnails import with_content
-from batchwright.similarity.words import sign_text
+from batchwright.similarity.words import Text, sign_texts
 from batchwright.store.hashing import digest_of
 from batchwright.terminal import counted
 
@@ -41,29 +42,38 @@ def sketch_of(record: Record, contents: Mapping[str, bytes]) -> bytes:
 
 def signatures_of(record: Record, seen: Mapping[str, Seen]) -> dict[str, bytes]:
     """`seen` has the record's media, by source."""
-    thumbnails = {one.content: one.signature for one in seen.values()}
-    system, turns = "", []
-    every_turn = chain(record["turns"], record.get("rejected", ()))
-    details = chain(record.get("details", ()), repeat(TurnDetails()))
-    for (role, text), more in zip(every_turn, details, strict=False):
-        calls = "".join(f" {name} {arguments}" for name, arguments, _ in more.get("calls", ()))
-        if role == "system":
-            system += f"{text}\n"
-        else:
-            turns.append(MEDIA_TAG.sub(" ", text) + calls)
-    media = bytes.fromhex(digest_of(sorted(one.hex() for one in thumbnails))) if seen else b""
-    return {
-        "text": sign_text(system, turns, media),
-        "pictures": b"".join(map(with_content, thumbnails.values(), thumbnails)),
-    }
+    return {name: own[0] for name, own in signatures_of_many([record], [seen]).items()}
 
 
 def signatures_of_many(
     records: Sequence[Record], seen: Sequence[Mapping[str, Seen]]
 ) -> dict[str, list[bytes]]:
     """By name, what `signatures_of` gives for each record. Many at once take far less time."""
-    signed = list(map(signatures_of, records, seen))
-    return {name: [one[name] for one in signed] for name in ("text", "pictures")}
+    texts, pictures = [], []
+    for record, media in zip(records, seen, strict=True):
+        digest = signature = b""
+        if media:
+            thumbnails = {one.content: one.signature for one in media.values()}
+            digest = bytes.fromhex(digest_of(sorted(one.hex() for one in thumbnails)))
+            signature = b"".join(map(with_content, thumbnails.values(), thumbnails))
+        texts.append(_text_of(record, digest))
+        pictures.append(signature)
+    return {"text": sign_texts(texts), "pictures": pictures}
+
+
+def _text_of(record: Record, media: bytes) -> Text:
+    system, turns = "", []
+    every_turn = chain(record["turns"], record.get("rejected", ()))
+    for (role, text), more in zip(
+        every_turn, chain(record.get("details", ()), repeat(None)), strict=False
+    ):
+        if role == "system":
+            system += f"{text}\n"
+            continue
+        turns.append(MEDIA_TAG.sub(" ", text))
+        for name, arguments, _ in more.get("calls", ()) if more else ():
+            turns[-1] += f" {name} {arguments}"
+    return Text(system, turns, media)
 
 
 def comparisons() -> list[Comparison]:
