@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -38,6 +38,17 @@ if TYPE_CHECKING:
 
 Item = dict[str, Any]
 Transform = Callable[[Item, np.random.Generator], Item]
+
+
+class Batching(Protocol):
+    """What a mixture asks of a part to plan and to make batches."""
+
+    @property
+    def lengths(self) -> np.ndarray | None: ...
+
+    def collate(self, items: Sequence[Item]) -> dict[str, Any]: ...
+
+    def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]: ...
 
 
 class ItemDataset(Dataset[Item], ABC):
@@ -84,6 +95,10 @@ class ItemDataset(Dataset[Item], ABC):
     def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
         """One batch in which each row joins several items and has `length` tokens."""
         raise UsageError(f'{self.kind} datasets cannot be packed. Leave out batching="packed".')
+
+    def batching_beside(self, parts: Sequence[ItemDataset]) -> Batching:
+        """How its items are batched in a mixture of `parts`, if the others change that."""
+        return self
 
     def read_batch(self, indices: Sequence[int]) -> dict[str, Any] | None:
         """What `collate` would make of these items, if the kind has a quicker way to it.

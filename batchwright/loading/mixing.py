@@ -81,7 +81,8 @@ class Mixture(ItemDataset):
 
     @property
     def lengths(self) -> np.ndarray | None:  # type: ignore[override]
-        known = [part.lengths for part in self.parts if part.lengths is not None]
+        own = (part.batching_beside(self.parts).lengths for part in self.parts)
+        known = [lengths for lengths in own if lengths is not None]
         return np.concatenate(known) if len(known) == len(self.parts) else None
 
     def __getattr__(self, name: str) -> Any:
@@ -122,10 +123,10 @@ class Mixture(ItemDataset):
         return part.read(index, rng)
 
     def collate(self, items: Sequence[Item]) -> dict[str, Any]:
-        return self.parts[0].collate(items)
+        return self.parts[0].batching_beside(self.parts).collate(items)
 
     def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
-        return self.parts[0].collate_packed(rows, length)
+        return self.parts[0].batching_beside(self.parts).collate_packed(rows, length)
 
     def as_filler(self, item: Item) -> Item:
         return self.parts[0].as_filler(item)
