@@ -63,7 +63,7 @@ def write_workspace(root: Path, store: ObjectStore, items: int) -> None:
     (root / ".dvc" / "config.local").write_text(
         "[core]\nremote = far\n[cache]\ntype = hardlink\n"
         f"['remote \"near\"']\nurl = s3://{BUCKET}/dvc\nendpointurl = {store.near}\n"
-        f"['remote \"far\"']\nurl = s3://{BUCKET}/dvc\n"
+        f"['remote \"far\"']\nurl = s3://{BUCKET}/dvc\nendpointurl = {store.far}\n"
     )
     for words in (["commit", "-fq"], ["push", "-q", "-r", "near"]):
         command = [str(Path(scripts_folder(), "dvc")), *words]
@@ -114,7 +114,7 @@ def timed(side: str, root: Path, cache: Path, cache_bytes: int) -> tuple[float, 
             chunks, batch_size=BATCH_SIZE, num_workers=WORKERS, collate_fn=padded
         )
     else:
-        import s3fs  # noqa: F401
+        import botocore.session  # noqa: F401
 
         import batchwright.kinds.conversations.dataset
         import batchwright.streaming.workspace  # noqa: F401
@@ -173,6 +173,7 @@ def run(items: int = ITEMS, trials: int = TRIALS) -> list[Result]:
     with tempfile.TemporaryDirectory() as scratch, object_store(Path(scratch)) as store:
         write_workspace(root := Path(scratch, "workspace"), store, items)
         apart(store, "write", root, store.near)
+        os.sync()  # Or the first trials would share the machine with the writing of all this.
         return list(compared(store, root, trials))
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
@@ -53,6 +54,12 @@ class _Request:
     nbytes: int = 0
 
 
+def _release(requests: Iterable[_Request]) -> None:
+    for request in requests:
+        for shards, blocks in request.blocks:
+            shards.release(blocks)
+
+
 class ReadAhead:
     """Each process that makes batches calls `reach` with each of its shares."""
 
@@ -74,8 +81,12 @@ class _Window:
             for part in parts
             if isinstance(part, BuiltDataset) and is_streamed(part)
         }
+        for shards in self._streams.values():
+            shards.share_cache(one.mirror for one in self._streams.values())
         self._scouts: dict[BuiltDataset, Scout] = {}
         self._requested: deque[_Request] = deque()
+        # A loop that ends early leaves requests, and the dataset may outlive its loader.
+        weakref.finalize(self, _release, self._requested)
         self._waiting: deque[Foreseen] = deque()
         # What a node's processes hold ahead should fit in the cache that they share.
         ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
@@ -103,9 +114,7 @@ class _Window:
             while self._waiting and (len(self._requested) < 2 or nbytes < self._most_bytes):
                 self._requested.append(self._request(self._waiting.popleft()))
                 nbytes += self._requested[-1].nbytes
-        for request in passed:  # Only now, since the new shares may need the same blocks.
-            for shards, blocks in request.blocks:
-                shards.release(blocks)
+        _release(passed)  # Only now, since the new shares may need the same blocks.
 
     def _request(self, share: Foreseen) -> _Request:
         draws = defaultdict(list)

@@ -6,6 +6,7 @@ leaves it too high, never too low, and it is counted afresh whenever room must b
 """
 
 import hashlib
+import io
 import os
 import re
 import threading
@@ -52,7 +53,7 @@ class DiskCache:
     def open(self, name: str) -> BinaryIO | None:
         """The entry, which stays readable even if it is then removed."""
         try:
-            file = self._path(_key(name), "entry").open("rb", buffering=0)
+            file = io.FileIO(self._path(_key(name), "entry"))
         except FileNotFoundError:
             return None
         with suppress(OSError):  # It may be another user's.
@@ -76,7 +77,7 @@ class DiskCache:
         key, locks = _key(name), self._locks()
         if locks.acquire(key, _LOCK_SECONDS, shared=True):
             weakref.finalize(owner, _release, locks, key, os.getpid())
-        (folder := self._path(key, "group")).mkdir(exist_ok=True)
+        (folder := Path(self._path(key, "group"))).mkdir(exist_ok=True)
         with suppress(OSError):
             os.utime(folder)
         return folder
@@ -86,29 +87,33 @@ class DiskCache:
         (group / path).parent.mkdir(parents=True, exist_ok=True)
         with (group / _LISTING).open("a", encoding="utf-8") as listing:
             listing.write(f"{path}\n")
-        self._write(_key(str(group / path)), content, group / path, needed=True)
+        self._write(_key(str(group / path)), content, str(group / path), needed=True)
 
-    def _path(self, key: str, sort: str) -> Path:
-        return self.folder / f"{key}.{sort}"
+    def _path(self, key: str, sort: str) -> str:
+        """As text, since making a Path takes longer than opening its file."""
+        return f"{self.folder}/{key}.{sort}"
 
     def _write(
-        self, key: str, content: bytes | memoryview, path: Path, needed: bool = False
+        self, key: str, content: bytes | memoryview, path: str, needed: bool = False
     ) -> bool:
         # Entries can be very many, so the rest of each one's last disk block counts too.
         nbytes = len(content) if needed else _on_disk(len(content))
         unfinished = self._path(key, "partial")
         if nbytes > self.limit and not needed:
             return False
+        is_stored = False
         try:
-            with unfinished.open("wb") as file:
+            with io.BufferedWriter(io.FileIO(unfinished, "w")) as file:
                 with self._counting(), self._locks().holding(_TOTAL, _LOCK_SECONDS) as held:
                     if not (held and self._make_room(nbytes)) and not needed:
                         return False
                     file.truncate(len(content))  # So that a count made meanwhile includes it.
                 file.write(content)
-            unfinished.replace(path)
+            os.replace(unfinished, path)  # noqa: PTH105
+            is_stored = True
         finally:
-            unfinished.unlink(missing_ok=True)
+            if not is_stored:
+                Path(unfinished).unlink(missing_ok=True)
         return True
 
     def _make_room(self, nbytes: int) -> bool:
@@ -140,14 +145,14 @@ class DiskCache:
         return iter(found.values())
 
     def _measured(self, key: str, sort: str) -> _Stored:
-        status = (path := self._path(key, sort)).stat()
+        status = (path := Path(self._path(key, sort))).stat()
         if sort != "group":
             used = 0 if sort == "partial" else status.st_atime_ns
             return _Stored(used, _on_disk(status.st_size), key, sort)
         return _Stored(status.st_mtime_ns, sum(map(_size, _files_of(path))), key, sort)
 
     def _remove(self, stored: _Stored) -> bool:
-        path = self._path(stored.key, stored.sort)
+        path = Path(self._path(stored.key, stored.sort))
         with suppress(OSError), self._locks().holding(stored.key) as unused:
             if unused and stored.sort == "group":
                 _remove_group(path)

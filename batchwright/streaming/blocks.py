@@ -11,17 +11,21 @@ _LONGEST_RUN_BYTES = 8 << 20
 class Blocks:
     """A large part is a block of its own. Small ones that start in one `stretch` share a block.
 
-    Without a stretch, each block is a whole shard. Blocks are numbered by shard, then offset.
+    With `pairs`, a large part takes in the small one that seems to belong with it, as a picture
+    does with its record's tokens. Without a stretch, each block is a whole shard. Blocks are
+    numbered by shard, then offset.
     """
 
-    def __init__(self, parts: np.ndarray, shard_bytes: np.ndarray, stretch: int | None) -> None:
+    def __init__(
+        self, parts: np.ndarray, shard_bytes: np.ndarray, stretch: int | None, pairs: bool = False
+    ) -> None:
         self._order = np.lexsort((parts["offset"], parts["shard"]))
         shard, start = (parts[name][self._order].astype(np.int64) for name in ("shard", "offset"))
         stop = start + _part_bytes(parts)[self._order]
         begins = np.diff(shard, prepend=-1) != 0
         if stretch:
             large = stop - start >= _LARGE_PART_BYTES
-            begins |= large | np.roll(large, 1) | (np.diff(start // stretch, prepend=-1) != 0)
+            begins |= _cuts(large, begins, pairs, np.diff(start // stretch, prepend=-1) != 0)
         self._first = np.append(np.flatnonzero(begins), len(parts))
         self.of_part = np.empty(len(parts), np.int64)
         self.of_part[self._order] = begins.cumsum() - 1
@@ -51,6 +55,18 @@ class Blocks:
             run.append(block)
         if run:
             yield run
+
+
+def _cuts(large: np.ndarray, opens: np.ndarray, pairs: bool, stretches: np.ndarray) -> np.ndarray:
+    """The parts that begin a block. `opens` marks the first of a shard, and `stretches` of one."""
+    cuts = large | np.roll(large, 1) | stretches
+    # A sample's parts are stored together, so the ends of the shards show their order.
+    large_first, large_last = large[opens].any(), large[np.roll(opens, -1)].any()
+    if not pairs or large_first == large_last:
+        return cuts
+    before, after = (large, ~large) if large_first else (~large, large)
+    second = after & np.roll(before, 1) & ~opens
+    return (cuts | np.roll(second, -1) | np.roll(second, 1)) & ~second
 
 
 def _part_bytes(parts: np.ndarray) -> np.ndarray:

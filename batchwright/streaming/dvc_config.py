@@ -11,6 +11,7 @@ from configobj import ConfigObj, ConfigObjError
 
 from batchwright.errors import UsageError, unknown
 from batchwright.sources.remote import Remote
+from batchwright.streaming.s3 import S3Access, S3Remote
 from batchwright.workspace import expanded
 
 _Section = Mapping[str, str]
@@ -45,7 +46,10 @@ def dvc_remote(root: Path, name: str | None) -> Remote:
             f"The DVC remote {name} is at {scheme}://, which cannot be streamed. Run `dvc pull`, "
             f"or push to a folder or to one of {', '.join(f'{one}://' for one in _OPTIONS)}."
         )
-    return Remote(f"{'az' if scheme == 'azure' else scheme}://{rest}", _OPTIONS[scheme](settings))
+    url, options = f"{'az' if scheme == 'azure' else scheme}://{rest}", _OPTIONS[scheme](settings)
+    if scheme == "s3" and "sse_customer_key" not in settings:
+        return S3Remote(url, options, _s3_access(settings))
+    return Remote(url, options)
 
 
 def _sections(root: Path) -> dict[str, dict[str, str]]:
@@ -100,8 +104,10 @@ def _s3(settings: _Section) -> dict[str, object]:
     for variable, path in files.items():
         os.environ.setdefault(variable, str(path))
     client = _renamed(settings, region_name="region", endpoint_url="endpointurl")
-    if verify := settings.get("ssl_verify"):
-        client["verify"] = {"true": True, "false": False}.get(verify.lower(), verify)
+    places = {"AWS_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"}
+    is_placed = bool(client or places & os.environ.keys())
+    if (verify := _verify(settings)) is not None:
+        client["verify"] = verify
     timeouts = ("read_timeout", "connect_timeout")
     options = {
         **_renamed(settings, key="access_key_id", secret="secret_access_key"),
@@ -110,8 +116,7 @@ def _s3(settings: _Section) -> dict[str, object]:
         "use_ssl": settings.get("use_ssl", "").lower() != "false",
         "client_kwargs": client,
         "config_kwargs": {key: float(settings[key]) for key in timeouts if key in settings},
-        # Finds the bucket's own region, where none is named.
-        "cache_regions": not {"AWS_REGION", "AWS_ENDPOINT_URL"} & os.environ.keys(),
+        "cache_regions": not is_placed,  # Finds the bucket's own region.
     }
     if key := settings.get("sse_customer_key"):
         options["s3_additional_kwargs"] = {
@@ -119,6 +124,24 @@ def _s3(settings: _Section) -> dict[str, object]:
             "SSECustomerAlgorithm": settings.get("sse_customer_algorithm", "AES256"),
         }
     return options
+
+
+def _s3_access(settings: _Section) -> S3Access:
+    key, secret = settings.get("access_key_id"), settings.get("secret_access_key")
+    return S3Access(
+        endpoint=settings.get("endpointurl"),
+        region=settings.get("region"),
+        profile=settings.get("profile"),
+        keys=(key, secret, settings.get("session_token")) if key and secret else None,
+        anonymous=_is_on(settings, "allow_anonymous_login"),
+        verify=_verify(settings),
+    )
+
+
+def _verify(settings: _Section) -> bool | str | None:
+    """Whether to check the server's certificate, or the file of those to trust."""
+    written = settings.get("ssl_verify", "")
+    return {"true": True, "false": False, "": None}.get(written.lower(), written)
 
 
 def _gs(settings: _Section) -> dict[str, object]:

@@ -20,6 +20,7 @@ class Mirror:
     ) -> None:
         self.name, self.cache, self._artifacts, self._remote = name, cache, artifacts, remote
         self.folder = cache.group(json.dumps([name, artifacts], sort_keys=True), self)
+        self.nbytes = sum(artifact.nbytes for artifact in artifacts.values())
         self._hashes: dict[str, dict[str, str]] = {}
         self._brought: set[str] = set()
 

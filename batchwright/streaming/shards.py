@@ -40,19 +40,30 @@ class StreamedShards(Shards):
     def __init__(self, mirror: Mirror, record: ArtifactRecord, checksums: np.ndarray | None):
         super().__init__(record.folder, checksums)
         sizes = np.array([record.files[name]["bytes"] for name in self.names], np.int64)
-        self.cache_bytes = mirror.cache.limit
-        fits = sizes.sum() <= self.cache_bytes
-        stretch = _STRETCH_IF_ALL_FITS if fits else _STRETCH_OTHERWISE
-        self.blocks = Blocks(self.records, sizes, None if checksums is None else stretch)
-        self.fetcher = BlockFetcher(mirror, Shards(record.folder, checksums), self.blocks)
-        self._at_hand = PerProcess(_AtHand)
-        if checksums is None and not fits:
+        self.mirror, self.cache_bytes, self._sizes = mirror, mirror.cache.limit, sizes
+        self._plain = Shards(record.folder, checksums)
+        self._cut(fits=mirror.nbytes <= self.cache_bytes)
+        if checksums is None and sizes.sum() > self.cache_bytes:
             warnings.warn(
                 f"{mirror.name} was built by release 0.1, so it streams by whole shards, and its "
                 f"{terminal.size(sizes.sum())} do not fit in the cache. Each shard will be fetched "
                 "many times. Raise cache_bytes, or build and push the dataset again.",
                 stacklevel=2,
             )
+
+    def share_cache(self, mirrors: Iterable[Mirror]) -> None:
+        """Tells it of all the datasets that are read with it, which may not fit together."""
+        folder = self.mirror.cache.folder
+        rivals = {one.folder: one.nbytes for one in mirrors if one.cache.folder == folder}
+        if self._fits and sum(rivals.values()) > self.cache_bytes:
+            self._cut(fits=False)
+
+    def _cut(self, fits: bool) -> None:
+        stretch = _STRETCH_IF_ALL_FITS if fits else _STRETCH_OTHERWISE
+        is_checked, self._fits = self.checksums is not None, fits
+        self.blocks = Blocks(self.records, self._sizes, stretch if is_checked else None, fits)
+        self.fetcher = BlockFetcher(self.mirror, self._plain, self.blocks)
+        self._at_hand = PerProcess(_AtHand)
 
     def __getitem__(self, number: int | np.integer) -> np.ndarray:
         block = self.blocks.of_part.item(number)

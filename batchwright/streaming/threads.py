@@ -11,19 +11,35 @@ from batchwright.sources.remote import CONNECTIONS
 
 T = TypeVar("T")
 R = TypeVar("R")
+_FIRST_THREADS = 8
 
 
 class _Pool:
     """Unlike ThreadPoolExecutor, it lets a process end while a request is still being retried."""
 
     def __init__(self) -> None:
-        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.threads, self.idle = 0, threading.Semaphore(0)
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._counting = threading.Lock()
+        self._threads = self._given = self._done = 0
 
-    def work(self) -> None:
+    def start(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+        self._count(given=1)
+
+    def _work(self) -> None:
         while True:
-            self.jobs.get()()
-            self.idle.release()
+            self._jobs.get()()
+            self._count(done=1)
+
+    def _count(self, given: int = 0, done: int = 0) -> None:
+        """Threads are added by degrees, or their handshakes would hold up the first batch."""
+        with self._counting:
+            self._given, self._done = self._given + given, self._done + done
+            allowed = min(_FIRST_THREADS + self._done // 2, CONNECTIONS)
+            if self._threads >= min(allowed, self._given - self._done):
+                return
+            self._threads += 1
+        threading.Thread(target=self._work, name="batchwright-download", daemon=True).start()
 
 
 _POOL = PerProcess(_Pool)
@@ -31,11 +47,7 @@ _POOL = PerProcess(_Pool)
 
 def in_background(job: Callable[[], None]) -> None:
     """Jobs start in the order given. They must not raise."""
-    pool = _POOL()
-    pool.jobs.put(job)
-    if pool.threads < CONNECTIONS and not pool.idle.acquire(blocking=False):
-        pool.threads += 1
-        threading.Thread(target=pool.work, name="batchwright-download", daemon=True).start()
+    _POOL().start(job)
 
 
 def all_at_once(function: Callable[[T], R], values: Iterable[T]) -> list[R]:

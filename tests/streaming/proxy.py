@@ -3,11 +3,12 @@
 import socket
 import struct
 import threading
+import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-FAULTS = ("stall", "reset", "503", "cut", "short", "flipped", "whole")
+FAULTS = ("stall", "trickle", "reset", "503", "cut", "short", "flipped", "whole")
 ERRORS = {
     "503": (503, "SlowDown"),
     "refused": (403, "InvalidAccessKeyId"),
@@ -28,7 +29,7 @@ class Proxy(ThreadingHTTPServer):
     def reset(self):
         self.fault = lambda request: None
         """Given the object's path and the range asked for, names the fault to inject, if any."""
-        self.served, self.injected = [], []
+        self.served, self.injected, self.headers = [], [], []
 
     def ranges(self):
         """The requests for items that were served faithfully."""
@@ -49,13 +50,19 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         proxy, request = self.server, (self.path, self.headers.get("Range"))
         with proxy.lock:
+            proxy.headers.append(self.headers)
             fault = proxy.fault(request)
             proxy.injected.append(fault) if fault else proxy.served.append(request)
-        self.close_connection = fault in ("stall", "reset", "cut")
+        self.close_connection = fault in ("stall", "trickle", "reset", "cut")
         if fault == "stall":
             self.connection.settimeout(30)
             with suppress(OSError):
                 self.connection.recv(1)  # Until the client gives up.
+        elif fault == "trickle":
+            self.wfile.write(b"HTTP/1.1 206 Partial Content\r\nServer: ")
+            for _ in range(1500):  # Until the client gives up.
+                self.wfile.write(b"x")
+                time.sleep(0.02)
         elif fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()

@@ -8,6 +8,7 @@ import torch
 import batchwright as bw
 
 KEY, SECRET = "dummy-key", "dummy-secret"
+PACKED = {"batching": "packed", "pack_length": 40_000}
 
 
 def long_texts(count):
@@ -21,6 +22,17 @@ def long_texts(count):
 
 def streamed(name, root, split="train", **options):
     return bw.open_dataset(name, split, root, **{"stream": True, **options})
+
+
+def orders(open_one):
+    long, short = open_one("long"), open_one("short")
+    return {
+        "plain": (long, {"weights": False}),
+        "weighted": (long, {}),
+        "packed": (short, {"batching": "packed", "pack_length": 200}),
+        "mixed": (bw.mix({long: 0.3, short: 0.7}), {}),
+        "mixed and packed": (bw.mix({long: 0.3, short: 0.7}), PACKED),
+    }
 
 
 def epoch(dataset, batch_size=4, workers=0, **options):

@@ -1,5 +1,6 @@
 """A clone that has pulled nothing gives the batches of the workspace that built them."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -7,28 +8,19 @@ import threading
 from collections import Counter
 from itertools import islice
 
+import numpy as np
 import pytest
 
 import batchwright as bw
 from batchwright.loading.ahead import foretold
 from batchwright.loading.share import Share
+from batchwright.store.shards import PART
+from batchwright.streaming.blocks import Blocks
 from batchwright.streaming.fetching import BlockFetcher
 from tests.loading.support import run
-from tests.streaming.support import KEY, SECRET, bytes_under, epoch, streamed
+from tests.streaming.support import KEY, SECRET, bytes_under, epoch, orders, streamed
 
 ONE_ITEM = 66_000
-PACKED = {"batching": "packed", "pack_length": 40_000}
-
-
-def orders(open_one):
-    long, short = open_one("long"), open_one("short")
-    return {
-        "plain": (long, {"weights": False}),
-        "weighted": (long, {}),
-        "packed": (short, {"batching": "packed", "pack_length": 200}),
-        "mixed": (bw.mix({long: 0.3, short: 0.7}), {}),
-        "mixed and packed": (bw.mix({long: 0.3, short: 0.7}), PACKED),
-    }
 
 
 @pytest.mark.parametrize("name", ["midi", "change", "conversations", "long"])
@@ -58,13 +50,13 @@ def test_each_order_streams_and_resumes_on_other_ranks_from_a_local_state(order,
     assert run(remote, 4, ranks=2, state=states[2], **options)[0] == expected[2:]
 
 
-def test_a_spawned_worker_keeps_the_version_that_was_opened(origin, clone):
+def test_a_pickled_dataset_has_no_credential_and_keeps_the_version_that_was_opened(origin, clone):
     dataset = streamed("long", clone)
     pickled = pickle.dumps(bw.create_loader(dataset).collate_fn)
     assert KEY.encode() not in pickled and SECRET.encode() not in pickled
     (clone / "dvc.lock").unlink()
     expected = epoch(bw.open_dataset("long", workspace=origin))
-    assert epoch(dataset, workers=1, multiprocessing_context="spawn") == expected
+    assert epoch(pickle.loads(pickled).dataset) == expected
 
 
 def test_a_dataset_that_fits_is_fetched_once_by_all_ranks_and_workers(origin, clone, proxy):
@@ -101,6 +93,47 @@ def test_a_cache_of_a_tenth_of_the_data_is_never_exceeded(origin, clone, tmp_pat
     proxy.fault = lambda request: sizes.append(bytes_under(tmp_path / "cache"))
     assert epoch(dataset, workers=2) == epoch(bw.open_dataset("long", workspace=origin))
     assert ONE_ITEM < max(sizes) <= limit + ONE_ITEM  # A count can straddle an eviction.
+
+
+def test_a_loader_that_is_left_early_lets_go_of_what_it_fetched_ahead(clone):
+    dataset = streamed("long", clone)
+    batches = iter(bw.create_loader(dataset, 2))
+    list(islice(batches, 3))
+    assert dataset.built.shards._at_hand().coming
+    del batches
+    gc.collect()
+    assert not dataset.built.shards._at_hand().coming
+
+
+def test_datasets_that_fit_only_one_at_a_time_are_mixed_by_small_blocks(origin, clone):
+    limit = bytes_under(origin / "data/built/long") + 100
+    local, _ = orders(lambda name: bw.open_dataset(name, workspace=origin))["mixed"]
+    remote, _ = orders(lambda name: streamed(name, clone, cache_bytes=limit))["mixed"]
+    assert [part.built.shards._fits for part in remote.parts] == [True, True]
+    assert epoch(remote) == epoch(local)
+    assert [part.built.shards._fits for part in remote.parts] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("shards", "expected"),
+    [
+        (["sLsL", "sssL"], ["sL", "sL", "ss", "sL"]),
+        (["LsLLs", "sLss"], ["Ls", "L", "Ls", "s", "Ls", "s"]),
+        (["sLs"], ["s", "L", "s"]),
+        (["Ls", "sL"], ["L", "s", "s", "L"]),
+    ],
+)
+def test_a_large_part_shares_its_block_with_the_small_one_of_its_sample(shards, expected):
+    sizes, records = {"s": 64, "L": 1 << 16}, []
+    for number, letters in enumerate(shards):
+        for place, letter in enumerate(letters):
+            offset = sum(sizes[earlier] for earlier in letters[:place])
+            records.append((letter, number, offset, "|u1", 1, [sizes[letter], 0, 0, 0, 0]))
+    parts = np.array(records, PART)
+    blocks = Blocks(parts, np.zeros(len(shards)), 1 << 20, pairs=True)
+    found = [b"".join(parts["key"][blocks.parts(n)]).decode() for n in range(len(blocks))]
+    assert found == expected
+    assert list(blocks.stop - blocks.start) == [sum(map(sizes.get, one)) for one in expected]
 
 
 def test_streaming_imports_no_pipeline_tool(clone):

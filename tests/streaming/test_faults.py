@@ -10,7 +10,7 @@ import batchwright as bw
 from batchwright.errors import MachineError
 from batchwright.sources.remote import PATIENCE, AccessRefused, ObjectMissing, WrongReply
 from tests.streaming.proxy import FAULTS
-from tests.streaming.support import KEY, SECRET, bytes_under, epoch, streamed
+from tests.streaming.support import KEY, SECRET, bytes_under, epoch, orders, streamed
 
 
 @pytest.fixture(scope="module")
@@ -18,12 +18,20 @@ def expected(origin):
     return epoch(bw.open_dataset("long", workspace=origin))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("order", "start"),
+    [
+        ("weighted", None),
+        ("plain", "fork"),
+        ("mixed and packed", "fork"),
+        *((order, "spawn") for order in ("plain", "weighted", "packed", "mixed")),
+    ],
+)
 def test_batches_are_right_when_each_first_try_fails(
-    workers, origin, expected, clone, proxy, monkeypatch
+    order, start, origin, clone, proxy, monkeypatch
 ):
     monkeypatch.setenv(PATIENCE, "8")
-    tries, faults = Counter(), {True: cycle(FAULTS), False: cycle(FAULTS[1:-1])}
+    tries, faults = Counter(), {True: cycle(FAULTS), False: cycle(FAULTS[2:-1])}
 
     def fault(request):
         tries[request] += 1
@@ -31,14 +39,20 @@ def test_batches_are_right_when_each_first_try_fails(
 
     proxy.fault = fault
     limit = bytes_under(origin / "data/built/long") // 10
-    assert epoch(streamed("long", clone, cache_bytes=limit), workers=workers) == expected
-    assert set(proxy.injected) == set(FAULTS)
+    local, options = orders(lambda name: bw.open_dataset(name, workspace=origin))[order]
+    remote, _ = orders(lambda name: streamed(name, clone, cache_bytes=limit))[order]
+    workers = {None: 0, "fork": 2, "spawn": 1}[start]
+    assert epoch(remote, 4, workers, multiprocessing_context=start, **options) == epoch(
+        local, **options
+    )
+    assert set(proxy.injected) == set(FAULTS) or order == "packed"  # That has few blocks.
 
 
 @pytest.mark.parametrize(
     ("fault", "error", "words"),
     [
         ("stall", MachineError, "TimeoutError"),
+        ("trickle", MachineError, "TimeoutError"),
         ("reset", MachineError, "Check the network"),
         ("503", MachineError, "503 SlowDown"),
         ("cut", MachineError, "Check the network"),
@@ -58,7 +72,7 @@ def test_a_lasting_fault_raises_and_names_the_object(
         dataset[0]
     told = "".join(traceback.format_exception(raised.value))
     assert KEY not in told and SECRET not in told
-    assert (len(proxy.injected) == 1) == (fault in ("gone", "refused"))
+    assert (len(proxy.injected) == 2) == (fault in ("gone", "refused"))
     monkeypatch.delenv(PATIENCE)
     proxy.reset()
     assert len(dataset[0]["input_ids"]) > 33_000

@@ -50,6 +50,9 @@ def test_report_reads_from_the_remote(clone, proxy, monkeypatch):
     assert main(["report", "long", "--stream"]) == 0
     assert "Ready to train" in (clone / ".batchwright/reports/long.html").read_text()
     assert 0 < len(proxy.ranges()) < 20 and not (clone / "data").exists()
+    assert main(["report", "midi", "short", "--stream", "--rev", "v1", "--out", "old"]) == 0
+    assert all("Ready to train" in (clone / f"old/{n}.html").read_text() for n in ("midi", "short"))
+    assert len(pd.read_csv(clone / "old/short.samples.csv")) == 12
 
 
 @pytest.mark.parametrize(
@@ -140,6 +143,16 @@ def test_a_folder_from_dvc_get_opens_without_a_workspace(origin, tmp_path, monke
     shutil.rmtree(tmp_path / "got/index")
     with pytest.raises(BatchwrightError, match=r"index stage is missing.*dvc get"):
         bw.open_dataset("got")
+
+
+def test_a_folder_from_dvc_import_opens_and_follows_dvc_update(origin, tmp_path, monkeypatch):
+    call(tmp_path, "git", "init", "-q")
+    call(tmp_path, "dvc", "init", "-q")
+    call(tmp_path, "dvc", "import", "-q", "--rev", "v1", origin, "data/built/short")
+    monkeypatch.chdir(tmp_path)
+    assert len(sample_table("short")) == 12 and epoch(bw.open_dataset("short"))
+    call(tmp_path, "dvc", "update", "-q", "--rev", "v2", "short.dvc")
+    assert epoch(bw.open_dataset("short")) == epoch(bw.open_dataset("short", workspace=origin))
 
 
 def test_a_dataset_of_the_release_streams_by_whole_checked_shards(tmp_path, monkeypatch):
