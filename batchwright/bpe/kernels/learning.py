@@ -7,7 +7,9 @@ ids are stored once, and the weight counts their copies.
 
 All occurrences of a pair arise in one step, so its positions are written once, in order, and its
 count can only fall. Counts are therefore never updated. The heap holds upper bounds, and the pair
-on top is recounted from its positions: if the count holds, it is the winner, ties included.
+on top is recounted from its positions: if it still comes first, it is the winner, ties included.
+
+Indices are unsigned in the hot loops, because Numba tests a signed one for being negative.
 """
 
 import heapq
@@ -20,6 +22,7 @@ from batchwright.bpe.kernels import helper, kernel, prefetch
 WEIGHT_BITS = 8
 MAX_WEIGHT = 2**WEIGHT_BITS - 1
 LOOKAHEAD = 24  # Positions between asking for a cell and reading it.
+Index = np.uint64
 
 Candidate = tuple[Any, ...]
 """-count, first position, left, right, and the start and stop of its slice of `positions`."""
@@ -48,11 +51,11 @@ def learn(
     del seen
 
     # Each replacement removes a token and adds at most two positions.
-    positions = np.empty(3 * len(cells) + LOOKAHEAD, np.int32)
+    positions = np.empty(3 * len(cells) + LOOKAHEAD, np.uint32)
     starts = np.zeros(wall + 1, np.int64)
-    _sort_by_id(cells, starts, positions, positions[len(cells) :])
+    _sort_by_id(cells, starts, positions, positions[len(cells) :].view(np.int32))
 
-    scratch = np.empty((3, len(cells)), np.int32)
+    scratch = np.empty((3, len(cells)), np.uint32)
     tally = Tally(np.ones(wall + 1, np.int64), protected, *np.zeros((3, wall + 1), np.int64))
     pairs = np.empty((n_merges, 2), np.int64)
     found = _merge_greedily(cells, starts, positions, scratch, tally, min_count, pairs)
@@ -79,12 +82,13 @@ def _lay_out(
         at, stop = offsets[stream], offsets[stream + 1]
         while at < stop:
             size = digest = 0
-            while at < stop and not protected[ids[at]]:
-                cells[used + size] = ids[at] << WEIGHT_BITS | 1
-                digest = digest * 1_000_003 + ids[at]
+            for token in ids[at:stop]:
+                if protected[token]:
+                    break
+                cells[Index(used + size)] = token << WEIGHT_BITS | 1
+                digest = digest * 1_000_003 + token
                 size += 1
-                at += 1
-            at += 1
+            at += size + 1
             if size < 2:
                 continue
             cells[used + size] = wall_cell
@@ -108,15 +112,16 @@ def _sort_by_id(
     cells: np.ndarray, starts: np.ndarray, positions: np.ndarray, followers: np.ndarray
 ) -> None:
     """A counting sort of positions, with the cell after each. Id k's begin at `starts[k]`."""
-    for at in range(len(cells) - 1):
-        starts[cells[at] >> WEIGHT_BITS] += 1
+    for cell in cells[:-1]:
+        starts[Index(cell >> WEIGHT_BITS)] += 1
     for token in range(1, len(starts)):
         starts[token] += starts[token - 1]
     for at in range(len(cells) - 2, -1, -1):
-        token = cells[at] >> WEIGHT_BITS
-        slot = starts[token] = starts[token] - 1
+        own = Index(cells[Index(at)] >> WEIGHT_BITS)
+        starts[own] -= 1
+        slot = Index(starts[own])
         positions[slot] = at
-        followers[slot] = cells[at + 1]
+        followers[slot] = cells[Index(at + 1)]
 
 
 @kernel
@@ -141,16 +146,21 @@ def _merge_greedily(
     for token in range(base):
         size = starts[token + 1] - starts[token]
         for k in range(size):
-            places[k] = positions[starts[token] + k]
-            after[k] = positions[len(cells) + starts[token] + k]
+            places[Index(k)] = positions[Index(starts[token] + k)]
+            after[Index(k)] = positions[Index(len(cells) + starts[token] + k)]
         used = _add_pairs(
             heap, positions, used, token, rightward, places[:size], after, tally, min_count
         )
 
     while heap and found < len(pairs):
-        bound, _, left, right, start, stop = heapq.heappop(heap)
+        _, _, left, right, start, stop = heapq.heappop(heap)
         count, stop = _recount(cells, positions, start, stop, left, right, lengths[left])
-        if count == -bound:
+        if count < min_count:
+            continue
+        candidate = (-count, np.int64(positions[start]), left, right, start, stop)
+        if heap and heap[0] < candidate:
+            heapq.heappush(heap, candidate)
+        else:
             merged = base + found
             pairs[found, 0], pairs[found, 1] = left, right
             found += 1
@@ -162,8 +172,6 @@ def _merge_greedily(
                 used = _add_pairs(
                     heap, positions, used, merged, side, places[:size], beside, tally, min_count
                 )
-        elif count >= min_count:
-            heapq.heappush(heap, (-count, np.int64(positions[start]), left, right, start, stop))
     return int(found)
 
 
@@ -174,10 +182,10 @@ def _recount(
     """Drops the positions where the pair is gone. Returns its count and the slice's new stop."""
     count, kept = 0, start
     for k in range(start, stop):
-        prefetch(cells, positions[k + LOOKAHEAD])
-        at = positions[kept] = positions[k]
+        prefetch(cells, positions[Index(k + LOOKAHEAD)])
+        at = positions[Index(kept)] = positions[Index(k)]
         cell = cells[at]
-        alive = (cell >> WEIGHT_BITS == left) & (cells[at + gap] >> WEIGHT_BITS == right)
+        alive = (cell >> WEIGHT_BITS == left) & (cells[Index(at + gap)] >> WEIGHT_BITS == right)
         kept += alive
         count += (cell & MAX_WEIGHT) * alive
     return count, kept
@@ -198,8 +206,8 @@ def _replace(
     places, before, after = scratch[0], scratch[1], scratch[2]
     size = free = 0
     for k in range(start, stop):
-        prefetch(cells, positions[k + LOOKAHEAD])
-        at = positions[k]
+        prefetch(cells, positions[Index(k + LOOKAHEAD)])
+        at = positions[Index(k)]
         if at < free:  # Overlapped, as the second pair of `a a a` is.
             continue
         cell = merged << WEIGHT_BITS | cells[at] & MAX_WEIGHT
@@ -207,10 +215,11 @@ def _replace(
             after[size - 1] = cell
         free = at + length
         cells[at] = cell
-        cells[at + gap] = cells[free - 1] = ~cell
-        places[size] = at
-        before[size] = max(cells[at - 1], ~cells[at - 1])
-        after[size] = cells[free]
+        cells[Index(at + gap)] = cells[Index(free - 1)] = ~cell
+        previous = cells[Index(at - 1)]
+        places[Index(size)] = at
+        before[Index(size)] = max(previous, ~previous)
+        after[Index(size)] = cells[Index(free)]
         size += 1
     return size
 
@@ -232,13 +241,13 @@ def _add_pairs(
     if protected[token]:
         return used
     n_met = 0
-    for k in range(len(places)):
-        other = neighbours[k] >> WEIGHT_BITS
-        if cursors[other] == 0:
-            met[n_met] = other
+    for cell in neighbours[: len(places)]:
+        beside = Index(cell >> WEIGHT_BITS)
+        if cursors[beside] == 0:
+            met[n_met] = beside
             n_met += 1
-        cursors[other] += 1
-        counts[other] += neighbours[k] & MAX_WEIGHT
+        cursors[beside] += 1
+        counts[beside] += cell & MAX_WEIGHT
     start = used
     for other in met[:n_met]:
         # A token beside itself is seen from both sides, and taken from one.
@@ -247,10 +256,12 @@ def _add_pairs(
         else:
             cursors[other], used = used, used + cursors[other]
     for k in range(len(places)):
-        other = neighbours[k] >> WEIGHT_BITS
-        if cursors[other] >= 0:
-            positions[cursors[other]] = places[k] - (0 if rightward else lengths[other])
-            cursors[other] += 1
+        beside = Index(neighbours[Index(k)] >> WEIGHT_BITS)
+        cursor = cursors[beside]
+        if cursor >= 0:
+            back = 0 if rightward else lengths[beside]
+            positions[Index(cursor)] = places[Index(k)] - back
+            cursors[beside] = cursor + 1
     for other in met[:n_met]:
         stop = cursors[other]
         if stop >= 0:
