@@ -36,7 +36,7 @@ class _Questions:
         places, counts = asked._replace(bodies=self._spans[:, 0], ends=self._spans[:, 1]).runs(
             _QUESTION_RUN
         )
-        keys = run_hashes(asked.hashes, _QUESTION_RUN)[places]
+        keys = run_hashes(asked.hashes, _QUESTION_RUN, places)
         order = keys.argsort(kind="stable")
         self._keys, self._askers = keys[order], np.arange(len(counts)).repeat(counts)[order]
         self._shift = 63 - (16 * len(keys)).bit_length()
@@ -48,7 +48,7 @@ class _Questions:
         from batchwright.similarity.kernels import edits_to_contain
 
         places, counts = words._replace(bodies=words.starts).runs(_QUESTION_RUN)
-        keys = run_hashes(words.hashes, _QUESTION_RUN)[places]
+        keys = run_hashes(words.hashes, _QUESTION_RUN, places)
         held = np.flatnonzero(self._sieve[keys >> self._shift])
         first, beyond = (self._keys.searchsorted(keys[held], side) for side in ("left", "right"))
         sizes = (beyond - first).clip(max=_MOST_ASKERS)
@@ -85,7 +85,7 @@ def _without_instructions(asked: Words, signed: Signed) -> tuple[np.ndarray, np.
     on_media, folder = asked.headers["media"] != 0, signed.file.folder
     places, counts = asked.runs(2)
     digests = np.zeros(len(counts), np.uint64)
-    pairs = scrambled(run_hashes(asked.hashes, 2)[places])
+    pairs = scrambled(run_hashes(asked.hashes, 2, places))
     np.add.at(digests, np.arange(len(counts)).repeat(counts), pairs)
     # A question that is asked of many pictures is an instruction.
     counted = are_first(digests) | on_media

@@ -34,42 +34,43 @@ _REMEMBERED_BITS = 19
 
 def find_texts(signed: Signed) -> Iterator[NearLink]:
     """System prompts are left out, and so are instructions that several texts share."""
-    if len(signed) < 2 or not (suspects := _suspects(signed)).any():
+    if len(signed) < 2:
+        return
+    suspects, counted = _screened(signed)
+    if not suspects.any():
         return
     folder = signed.file.folder
     with Scratch(folder, np.uint8) as uses, Scratch(folder, np.uint64) as bands:
         search = _Search(signed, uses, bands)
-        for words, counts in count_uses(signed, suspects, _counted(signed)):
+        for words, counts in count_uses(signed, suspects, counted):
             search.add(words, counts)
-        del suspects
+        del suspects, counted
         for first, second, share in verified(search.candidates(), search.verify, signed.sides):
             reason = f"nearly the same text ({percent(share)} of the words) as"
             yield signed.link(first, second, reason, share)
 
 
-def _suspects(signed: Signed) -> np.ndarray:
-    """Marks the texts whose whole body is much like another's, as any copy's must be."""
+def _screened(signed: Signed) -> tuple[np.ndarray, np.ndarray]:
+    """Marks the texts whose whole body is much like another's, as any copy's must be.
+
+    It also marks the first of equal bodies, so that copies do not make each other boilerplate.
+    """
     suspects, bars = np.zeros(len(signed), bool), np.empty(len(signed), np.uint8)
     with Scratch(signed.file.folder, np.uint64) as scratch:
-        bands = Bands(scratch, len(signed))
+        bands, digests = Bands(scratch, len(signed)), np.empty(len(signed), np.uint64)
         for words in read_words(signed):
             sizes = words.ends - words.bodies
             bars[words.items], compared = _bars(sizes), sizes >= _LEAST_WORDS
             bands.add(words.items[compared], words.headers["minhash"][compared])
+            digests[words.items] = words.headers["digest"]
+        counted = are_first(digests)
+        del digests
         sides = signed.sides if signed.across_only else None
         for pairs in bands.neighbours(sides, signed.across_only):
             agreement = bands.agreement(pairs)
             close = np.flatnonzero(agreement >= _LEAST_IF_SHORT)
             suspects[pairs[close[agreement[close] >= np.minimum(*bars[pairs[close].T])]]] = True
-    return suspects
-
-
-def _counted(signed: Signed) -> np.ndarray:
-    """Equal bodies count as one text, so that copies do not make each other boilerplate."""
-    digests = np.empty(len(signed), np.uint64)
-    for words in read_words(signed):
-        digests[words.items] = words.headers["digest"]
-    return are_first(digests)
+    return suspects, counted
 
 
 def _bars(sizes: np.ndarray) -> np.ndarray:
@@ -103,7 +104,7 @@ class _Search:
     def add(self, words: Words, uses: np.ndarray) -> None:
         self._uses.write(words.offset, uses)
         places, counts = words.runs(2)
-        hashes, rarer = run_hashes(words.hashes, 2)[places], np.minimum(uses[:-1], uses[1:])[places]
+        hashes, rarer = run_hashes(words.hashes, 2, places), np.minimum(uses[:-1], uses[1:])[places]
         starts = counts.cumsum() - counts
         least, (taken, shown) = np.uint32(2**32 - 1), np.zeros((2, len(counts)), np.int64)
         for tier, (low, high) in zip(self._tiers, _TIERS, strict=True):

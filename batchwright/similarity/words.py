@@ -25,6 +25,7 @@ HEADER = np.dtype(
     ]
 )
 HEADER_WORDS = HEADER.itemsize // 4
+_RAW = np.dtype((np.void, HEADER.itemsize))
 
 _BETWEEN_TURNS = "\x1e"
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese, which put no spaces between their words.
@@ -86,18 +87,17 @@ def read_words(signed: Signed, wanted: np.ndarray | None = None) -> Iterator[Wor
         if wanted is not None:
             items, starts, ends = (own[wanted[block.items]] for own in (items, starts, ends))
         hashes, starts = np.frombuffer(block.content, "<u4"), starts // 4
-        windows = np.lib.stride_tricks.sliding_window_view(hashes, HEADER_WORDS)
-        headers, starts = windows[starts].view(HEADER)[:, 0], starts + HEADER_WORDS
+        at_each_word = np.ndarray(len(hashes) - HEADER_WORDS + 1, _RAW, block.content, strides=4)
+        headers, starts = at_each_word[starts].view(HEADER), starts + HEADER_WORDS
         bodies = starts + headers["system"]
         yield Words(items, hashes, headers, starts, bodies, ends // 4, block.offset // 4)
 
 
-def run_hashes(words: np.ndarray, length: int) -> np.ndarray:
-    """For each place, a hash of that many words from there on. Its highest bits are the best."""
-    wide = words.astype(np.uint64)
-    hashes = wide * ODD
+def run_hashes(words: np.ndarray, length: int, places: np.ndarray) -> np.ndarray:
+    """A hash of that many words from each place on. Its highest bits are the best."""
+    hashes = words.take(places) * ODD
     for step in range(1, length):
-        hashes[:-step] += wide[step:]
+        hashes += words[step:].take(places)
         hashes *= ODD
     return hashes
 
@@ -108,7 +108,7 @@ def _signed(parts: list[str], media: np.ndarray) -> list[bytes]:
     bounds = places.searchsorted(np.cumsum([0, *(len(part) + 1 for part in parts)]))
     starts, bodies, answers, ends = bounds[:-1:3], bounds[1::3], bounds[2::3], bounds[3::3]
     counts = (ends - bodies - 1).clip(0)
-    pairs = run_hashes(words, 2)[ranges(bodies, counts)]
+    pairs = run_hashes(words, 2, ranges(bodies, counts))
     sums = np.append(np.uint64(0), scrambled(pairs).cumsum())[np.append(0, counts.cumsum())]
     headers = np.empty(len(media), HEADER)
     headers["system"], headers["question"] = bodies - starts, answers - bodies
