@@ -145,6 +145,17 @@ def test_the_pipeline_works_with_a_processor(tmp_path, tokenizer):
         dataset.collate_packed([[dataset[0]]], 512)
 
 
+@pytest.mark.parametrize("compact", [False, True])
+def test_the_outputs_kept_while_encoding_are_those_of_rendering(tmp_path, tokenizer, compact):
+    profile = saved(tmp_path, tokenizer, "llava_next")[1] | {"compact_pixels": compact}
+    settings = ConversationSettings(kind="conversations", source=".", profile=profile)
+    encoder, kept = encoding.ProcessorEncoder(settings, model_content(settings, Path)), []
+    row = {"turns": TURNS, "images": list(IMAGES)}
+    encoder.encode(row, tmp_path, dict.fromkeys(IMAGES, "0"), lambda *given: kept.append(given))
+    [(visual, _, array)] = kept
+    assert np.array_equal(array, encoder.render(visual, IMAGES.values()))
+
+
 def test_options_reach_the_image_processor(tmp_path, tokenizer):
     _, profile = saved(tmp_path, tokenizer, "gemma3")
     noise(0, 120, 30).save(tmp_path / "0.png")

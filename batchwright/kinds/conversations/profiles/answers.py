@@ -8,7 +8,7 @@ template, which few have, and works when a template rewrites earlier turns, as m
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple, cast
@@ -207,6 +207,21 @@ class TurnFinder:
     def _name(self, place: int) -> str:
         number = self._numbers[place]
         return f"turn {number}" if number else "system_prompt"
+
+
+def with_stop_tokens(
+    text: str, spans: Sequence[TrainedSpan], stop_token: str, control_tokens: Iterable[str]
+) -> tuple[str, list[TrainedSpan]]:
+    """Adds the stop token after each trained turn that the template leaves open."""
+    closed, shift, stops = [], 0, tuple(control_tokens)
+    for span in spans:
+        start, stop = span.start + shift, span.stop + shift
+        is_followed = text[stop:].strip() and text.endswith(stops, 0, stop)
+        if span.ends_turn and not (is_followed or text.endswith(stop_token, 0, stop)):
+            text = text[:stop] + stop_token + text[stop:]
+            stop, shift = stop + len(stop_token), shift + len(stop_token)
+        closed.append(span._replace(start=start, stop=stop))
+    return text, closed
 
 
 def template_fault(reason: str) -> Rejected:

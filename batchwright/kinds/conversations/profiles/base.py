@@ -27,6 +27,11 @@ from batchwright.kinds.conversations.media.visuals import (
     pictures,
     see_image,
 )
+from batchwright.kinds.conversations.profiles.counts import (
+    Values,
+    placeholder_values,
+    record_values,
+)
 from batchwright.kinds.conversations.profiles.rows import (
     TokenRow,
     common_prefix,
@@ -42,7 +47,6 @@ from batchwright.kinds.conversations.records import (
     VIDEO_TAG,
     Conversation,
     Record,
-    Turn,
     excerpt,
 )
 from batchwright.kinds.conversations.stored.tensor_format import TensorFormat, pack_tokens
@@ -52,14 +56,6 @@ if TYPE_CHECKING:
 
     from batchwright.kinds.conversations.settings import ConversationSettings
 
-Values = dict[str, int | str]
-_TURNS_NAMED = 12
-_NO_PLACEHOLDERS: Values = {
-    "image_placeholders": 0,
-    "video_placeholders": 0,
-    "placeholder_kinds": 0,
-    "placeholders": "none",
-}
 NO_STOP_TOKEN = Finding(
     "no_stop_token",
     "Nothing ends its answer, so the model will not learn to stop. Set `eos_token` in the "
@@ -85,6 +81,8 @@ class EncodedRecord:
     seen: dict[str, Seen] = field(default_factory=dict)
     """By source."""
     held: HeldPictures = field(default_factory=HeldPictures)
+    processed: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What a model's own processor has made of its images."""
 
     def note_grounded(self, sides: Sequence[Conversation]) -> None:
         if (record := self.grounded).objects:
@@ -130,7 +128,7 @@ class Encoder(ABC):
         """
         conversation, encoded = Conversation.from_spec(record), EncodedRecord(root, digests)
         encoded.grounded = conversation
-        encoded.values.update(_counts(conversation))
+        encoded.values.update(record_values(conversation))
         sides: Sequence[Conversation] = conversation.sides()
         if self._train_on == "last_answer":
             sides = [with_last_answer_only(side) for side in sides]
@@ -150,7 +148,7 @@ class Encoder(ABC):
             encoded.findings = list(dict.fromkeys([*encoded.findings, *by_code.values()]))
         for visual in encoded.visuals:
             if keep and (decoded := encoded.held.of(visual)):
-                keep(visual, encoded, self.render(visual, decoded))
+                keep(visual, encoded, self._rendered(visual, decoded, encoded))
         return encoded
 
     def pictures(self, visual: Visual, encoded: EncodedRecord) -> Iterable[Image]:
@@ -171,6 +169,9 @@ class Encoder(ABC):
     @abstractmethod
     def _plain_ids(self, text: str, is_whole: bool) -> Sequence[int]:
         """The tokens of text that no template frames. If it is whole, the stop token ends it."""
+
+    def _rendered(self, visual: Visual, decoded: list[Image], encoded: EncodedRecord) -> np.ndarray:
+        return self.render(visual, decoded)
 
     def _max_length(self, encoded: EncodedRecord) -> int | None:
         return getattr(self.profile, encoded.length_setting)
@@ -259,19 +260,6 @@ class Encoder(ABC):
                 return
 
 
-def _counts(conversation: Conversation) -> Values:
-    images, videos = len(conversation.images), len(conversation.videos)
-    if videos:
-        modality = "mixed" if images else "video"
-    else:
-        modality = "multiple_image" if images > 1 else "single_image" if images else "text"
-    values: Values = {"modality": modality, "turns": len(conversation.turns)}
-    values |= {"images": images, "videos": videos}
-    if conversation.desirable is not None:
-        values["desirable"] = int(conversation.desirable)
-    return values
-
-
 def _require_shared_media(conversation: Conversation) -> None:
     answers = (*conversation.turns[conversation.prompt_turns :], *conversation.rejected)
     if conversation.rejected and any(turn.placeholders() for turn in answers):
@@ -280,22 +268,3 @@ def _require_shared_media(conversation: Conversation) -> None:
             "One of its two answers holds <image> or <video>, but a pair shares its media. Move "
             "the placeholder into the prompt, or set fixes.literal_tags if it is mere text.",
         )
-
-
-def placeholder_values(turns: Sequence[Turn]) -> Values:
-    if not any(map(Turn.placeholders, turns)):
-        return dict(_NO_PLACEHOLDERS)
-    tags_by_turn = [[found[0] for found in turn.placeholders()] for turn in turns]
-    places = [
-        f"{tags.count(tag)} {tag} in turn {number}"
-        for number, tags in enumerate(tags_by_turn, 1)
-        for tag in dict.fromkeys(tags)
-    ]
-    tags = [tag for some in tags_by_turn for tag in some]
-    more = ", ..." if len(places) > _TURNS_NAMED else ""
-    return {
-        "image_placeholders": tags.count(IMAGE_TAG),
-        "video_placeholders": tags.count(VIDEO_TAG),
-        "placeholder_kinds": len(set(tags)),
-        "placeholders": ", ".join(places[:_TURNS_NAMED]) + more,
-    }

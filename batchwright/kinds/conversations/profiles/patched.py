@@ -13,7 +13,7 @@ from batchwright.kinds.conversations.media.rendering import Renderer
 from batchwright.kinds.conversations.media.sampling import Sampling
 from batchwright.kinds.conversations.media.visuals import Visual, digest_of_source, sample_video
 from batchwright.kinds.conversations.profiles import boxes
-from batchwright.kinds.conversations.profiles.base import EncodedRecord, Encoder, placeholder_values
+from batchwright.kinds.conversations.profiles.base import EncodedRecord, Encoder
 from batchwright.kinds.conversations.profiles.chatml import (
     END,
     START,
@@ -21,6 +21,7 @@ from batchwright.kinds.conversations.profiles.chatml import (
     ChatTokens,
     with_tools_as_text,
 )
+from batchwright.kinds.conversations.profiles.counts import placeholder_values
 from batchwright.kinds.conversations.profiles.rows import TokenRow
 from batchwright.kinds.conversations.profiles.sizing import Sizing
 from batchwright.kinds.conversations.profiles.tokenizing import load_tokenizer, special_tokens

@@ -29,11 +29,11 @@ class ProcessorRenderer:
 
     def __call__(self, visual: Visual, decoded: Iterable[Image]) -> np.ndarray:
         """The processor's outputs for a record's images, in their stored form."""
-        return to_bytes(self.stored(list(decoded)))
-
-    def stored(self, images: Sequence[Image]) -> dict[str, np.ndarray]:
         model = load_pretrained(self.archive, self.options)
-        outputs, steps = model.asked_about(images), model.processor.image_processor
+        return to_bytes(self.stored(model.asked_about(list(decoded))))
+
+    def stored(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        steps = load_pretrained(self.archive, self.options).processor.image_processor
         arrays = {key: np.ascontiguousarray(outputs[key]) for key in self.keys}
         if not self.is_compact:
             return arrays

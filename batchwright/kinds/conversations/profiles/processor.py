@@ -13,13 +13,13 @@ import numpy as np
 from batchwright.errors import BatchwrightError, Rejected, UsageError, decoding, is_machine_fault
 from batchwright.kinds.conversations.media.visuals import Visual
 from batchwright.kinds.conversations.profiles import boxes
-from batchwright.kinds.conversations.profiles.answers import TrainedSpan, template_fault
-from batchwright.kinds.conversations.profiles.base import (
-    NO_STOP_TOKEN,
-    EncodedRecord,
-    Encoder,
-    placeholder_values,
+from batchwright.kinds.conversations.profiles.answers import (
+    TrainedSpan,
+    template_fault,
+    with_stop_tokens,
 )
+from batchwright.kinds.conversations.profiles.base import NO_STOP_TOKEN, EncodedRecord, Encoder
+from batchwright.kinds.conversations.profiles.counts import placeholder_values
 from batchwright.kinds.conversations.profiles.outline import Outlines
 from batchwright.kinds.conversations.profiles.pretrained import load_pretrained
 from batchwright.kinds.conversations.profiles.processed_images import (
@@ -36,7 +36,7 @@ from batchwright.kinds.conversations.profiles.turns import (
     with_system_prompt,
 )
 from batchwright.kinds.conversations.records import VIDEO_TAG, Conversation, Turn
-from batchwright.kinds.conversations.stored.processed import is_narrowed, to_text
+from batchwright.kinds.conversations.stored.processed import is_narrowed, to_bytes, to_text
 from batchwright.kinds.conversations.stored.tensor_format import TensorFormat
 from batchwright.store.hashing import digest_of
 
@@ -70,11 +70,13 @@ class ProcessorEncoder(Encoder):
             visual_keys=visual_keys,
             pad_in_text=pad_token == self.stop_token or pad_token in self._template.sample,
         )
-        self.render = renderer = ProcessorRenderer(
+        self.render = self._renderer = ProcessorRenderer(
             content, profile.processor_options, visual_keys, profile.compact_pixels
         )
         self.recipe = digest_of(content, self.rules.changes(), *_departures(profile))
-        sample = renderer.stored([sample_image()]) if visual_keys else {}
+        sample = {}
+        if visual_keys:
+            sample = self._renderer.stored(self._model.asked_about([sample_image()]))
         self._narrowed_keys = {key for key in visual_keys if is_narrowed(key, sample)}
 
     def stored_bytes(self, visual: Visual) -> int:
@@ -88,6 +90,9 @@ class ProcessorEncoder(Encoder):
         outputs = dummy_outputs(self._model, self.layout.token_keys)
         tokens = len(outputs["input_ids"])
         return replace(super().evening_out(kinds), dummy_tokens=tokens, dummy=to_text(outputs))
+
+    def _rendered(self, visual: Visual, decoded: list[Image], encoded: EncodedRecord) -> np.ndarray:
+        return to_bytes(self._renderer.stored(encoded.processed))
 
     def _sorted_outputs(self) -> tuple[list[str], list[str]]:
         """Two questions of unlike length about one image show which outputs follow the text."""
@@ -157,7 +162,7 @@ class ProcessorEncoder(Encoder):
             encoded.findings += boxes.stale_coordinates(
                 as_written, stored, seen_at, self.profile.boxes
             )
-            arrays = {key: outputs[key] for key in self.layout.visual_keys}
+            encoded.processed = arrays = {key: outputs[key] for key in self.layout.visual_keys}
             sizes = [
                 a.size if key in self._narrowed_keys else a.nbytes for key, a in arrays.items()
             ]
@@ -247,26 +252,11 @@ class ProcessorEncoder(Encoder):
         if side.prompt_turns:
             messages = template.messages(turns[: side.prompt_turns + added])
             prompt = template.render(messages, side.tools, prompt=True)
-        return (*self._closed(*found, encoded), prompt)
-
-    def _closed(
-        self, text: str, spans: list[TrainedSpan], encoded: EncodedRecord
-    ) -> tuple[str, list[TrainedSpan]]:
-        """Adds the stop token after each trained turn that the template leaves open."""
-        if self._template.closes_answers:
-            return text, spans
-        if self.stop_token is None:
+        if not template.closes_answers and self.stop_token is None:
             encoded.findings.append(NO_STOP_TOKEN)
-            return text, spans
-        closed, shift, stops = [], 0, tuple(self._tokenizer.added_tokens_encoder)
-        for span in spans:
-            start, stop = span.start + shift, span.stop + shift
-            is_followed = text[stop:].strip() and text.endswith(stops, 0, stop)
-            if span.ends_turn and not (is_followed or text.endswith(self.stop_token, 0, stop)):
-                text = text[:stop] + self.stop_token + text[stop:]
-                stop, shift = stop + len(self.stop_token), shift + len(self.stop_token)
-            closed.append(span._replace(start=start, stop=stop))
-        return text, closed
+        elif not template.closes_answers and self.stop_token is not None:
+            found = with_stop_tokens(*found, self.stop_token, self._tokenizer.added_tokens_encoder)
+        return (*found, prompt)
 
     def _refuse_spelt_image_token(self, side: Conversation) -> None:
         token = getattr(self._model.processor, "image_token", None)
