@@ -54,7 +54,10 @@ class KindDeclaration(ABC, Generic[SettingsT]):
 
     @abstractmethod
     def detect(self, source: Path, given: Mapping[str, Any]) -> Detection | None:
-        """Describes `source` if it is of this kind. `given` holds the user's nested settings."""
+        """Tells `batchwright add` what `source` holds, or returns None if it is of another kind.
+
+        `given` holds the settings that the user gave with `--set`, as nested dictionaries.
+        """
 
     @abstractmethod
     def write_demo(self, folder: Path) -> dict[str, Any]:

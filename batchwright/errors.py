@@ -21,7 +21,7 @@ _PATH_ERRNOS = (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG, e
 
 
 class BatchwrightError(Exception):
-    """The work failed. The message names the cause and the remedy."""
+    """The base of Batchwright's errors. Its message names the cause and the remedy."""
 
     exit_code = 1
 
@@ -31,7 +31,7 @@ class BatchwrightError(Exception):
 
 
 class UsageError(BatchwrightError, ValueError):
-    """A wrong argument or setting."""
+    """Raised for a wrong argument or setting. It is also a `ValueError`."""
 
     exit_code = 2
 
@@ -47,7 +47,11 @@ class MachineError(BatchwrightError):
 
 
 class Rejected(BatchwrightError):
-    """Sets one sample aside. The message gives the offending value and a remedy."""
+    """Raised for a sample that cannot be used.
+
+    `code` is the finding's code, and `message` gives the offending value and a remedy. During a
+    build, it sets that one sample aside, and the build goes on.
+    """
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

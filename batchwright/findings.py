@@ -10,7 +10,10 @@ Severity = Literal["warn", "reject"]
 
 @dataclass(frozen=True)
 class Code:
-    """A stable name for a fault. `validate.severity.<name>` overrides it unless it is `final`."""
+    """A stable name for one sort of fault.
+
+    Users can change its `severity` with `validate.severity.<name>`, unless it is `final`.
+    """
 
     name: str
     severity: Severity
@@ -29,7 +32,11 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Constraint:
-    """A numeric column lies within inclusive bounds, or `equals` another. A null fails."""
+    """A rule for one numeric column of the sample table.
+
+    The value must lie between `min` and `max`, inclusive, or be equal to the column that `equals`
+    names. A sample that breaks the rule, or has no value, gets a finding with this `code`.
+    """
 
     code: str
     column: str
@@ -65,22 +72,44 @@ def evaluate(constraints: Iterable[Constraint], values: Mapping[str, Any]) -> li
 
 
 COMMON_CODES = (
-    Code("decoder_crashed", "reject", "The sample crashed its decoder twice.", final=True),
-    Code("decoder_hung", "reject", "Decoding outlasted `limits.seconds`.", final=True),
+    Code("decoder_crashed", "reject", "The sample crashed its decoder on two tries.", final=True),
+    Code(
+        "decoder_hung",
+        "reject",
+        "Decoding the sample took longer than `limits.seconds`.",
+        final=True,
+    ),
     Code(
         "duplicate",
         "warn",
-        "Another sample has the same content. `reject` keeps the first, and fails no dataset.",
+        "Another sample has the same content. If you reject this code, the first copy is kept, "
+        "and the others do not count toward `validate.max_rejected`.",
         counted=False,
     ),
     Code(
         "near_duplicate",
         "warn",
-        "Another sample is nearly the same, or overlaps it. `reject` keeps one, and fails nothing.",
+        "Another sample is nearly the same, or overlaps it. If you reject this code, one is kept, "
+        "and the others do not count toward `validate.max_rejected`.",
         counted=False,
     ),
-    Code("split_leak", "warn", "A related sample, or a near copy, is in a more held-out split."),
-    Code("benchmark_leak", "warn", "A training sample copies one in `validate.against`."),
-    Code("excluded", "reject", "Left out on purpose by `exclude`.", final=True, counted=False),
+    Code(
+        "split_leak",
+        "warn",
+        "The sample is in train or valid, and a related sample or a near copy is in a split "
+        "that is held out from it.",
+    ),
+    Code(
+        "benchmark_leak",
+        "warn",
+        "A training sample copies a sample of a dataset in `validate.against`.",
+    ),
+    Code(
+        "excluded",
+        "reject",
+        "You left the sample out, with the settings under `exclude`.",
+        final=True,
+        counted=False,
+    ),
     Code("no_metadata", "warn", "`metadata.file` has no row for the sample."),
 )

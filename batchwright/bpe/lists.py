@@ -23,7 +23,7 @@ _latest_table = MergeTable([], MAX_VOCAB_SIZE)
 
 
 def default_no_merge_ids() -> frozenset[int]:
-    """MIDI's structure ids: PAD, EOS, and the start and end of a phrase and of a bar."""
+    """Returns the MIDI ids that are never merged: PAD, EOS, and the marks of phrases and bars."""
     return frozenset(range(6))
 
 
@@ -55,9 +55,10 @@ def apply_bpe(
     dropout: float = 0.0,
     rng: random.Random | np.random.Generator | None = None,
 ) -> list[int]:
-    """Merges base ids, skipping each occurrence with probability `dropout`.
+    """Applies the merges to base ids, and returns the merged ids.
 
-    Dropout takes one draw from `rng`, or from the `random` module if there is none.
+    Each place where a merge could apply is skipped with the probability `dropout`. To decide which,
+    one number is drawn from `rng`, or from the `random` module if there is none.
     """
     if not isinstance(rng, random.Random | np.random.Generator | None):
         raise UsageError(f"rng must be a random.Random or a numpy Generator, not {rng!r}.")

@@ -10,13 +10,16 @@ from batchwright.errors import UsageError
 
 
 def save(merges: Merges, path: str | os.PathLike[str]) -> None:
-    """Writes the table whole or not at all, and creates parent folders."""
+    """Writes the merges as JSON, and creates parent folders. It never leaves half a file."""
     rows = ",".join(f"\n  {list(merge)}" for merge in checked_merges(merges))
     write_atomically(_file(path), f"[{rows}\n]\n".encode())
 
 
 def load(path: str | os.PathLike[str]) -> list[Merge]:
-    """The table at `path`, or `[]` if there is no such file. A damaged table is refused."""
+    """Reads the merges that `save` wrote. It returns `[]` if there is no such file.
+
+    A damaged file is refused.
+    """
     try:
         content = _file(path).read_bytes()
     except FileNotFoundError:

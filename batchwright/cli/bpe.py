@@ -8,7 +8,7 @@ from batchwright.errors import UsageError
 
 
 def bpe(folder: Path, *, n_merges: int = 2000, out: Path | None = None) -> None:
-    """Learn BPE merges from MIDI files, with no workspace.
+    """Learn byte pair encoding (BPE) merges from MIDI files. This needs no workspace.
 
     Example: `batchwright bpe ~/midi --n-merges 4000 --out model/merges.json`
 
@@ -19,8 +19,8 @@ def bpe(folder: Path, *, n_merges: int = 2000, out: Path | None = None) -> None:
     n_merges
         The most merges to learn.
     out
-        Where to save the merge table. A readable vocabulary and a tokenizer file go beside it.
-        Without this, nothing is written.
+        The file in which to save the merges. A readable vocabulary and a tokenizer file are saved
+        beside it. Without this option, nothing is written.
     """
     from batchwright.kinds.midi.tokens.corpus import tokenize_folder
     from batchwright.kinds.midi.tokens.learning import write_tables

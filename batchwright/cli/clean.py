@@ -10,16 +10,17 @@ def clean(
 ) -> None:
     """Show the size of the caches, and trim them to what the datasets still use.
 
-    It changes no result, only the time that a build takes. DVC's own cache is left to `dvc gc`.
+    This changes no result, although a later build may take longer. To trim DVC's own cache, use
+    `dvc gc`.
 
     Example: `batchwright clean --dry-run`
 
     Parameters
     ----------
     everything
-        Empty the caches.
+        Empty the caches altogether.
     dry_run
-        Only show the size.
+        Show the sizes, and delete nothing.
     """
     from batchwright.tasks.cleaning import cache_sizes, trim_caches
     from batchwright.workspace import Workspace

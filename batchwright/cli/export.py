@@ -4,18 +4,19 @@ from batchwright import terminal
 
 
 def export(name: str, /, *, out: Path, dialect: str | None = None) -> None:
-    """Write each split's accepted samples, and the training weights, for other trainers.
+    """Write out each split's accepted samples and their weights, for use in another trainer.
 
     Example: `batchwright export chats --out exported --dialect sharegpt`
 
     Parameters
     ----------
     name
-        The dataset.
+        The name of the dataset.
     out
-        A new or empty folder, or that of an earlier export.
+        The folder to write to. It must be new, empty, or hold an earlier export.
     dialect
-        For conversations, the dialect to write. Default: the source's.
+        The form in which to write conversations, such as `messages` or `sharegpt`. By default, it
+        is that of the source.
     """
     from batchwright.context import Context
     from batchwright.tasks.exporting import export_dataset

@@ -4,16 +4,19 @@ from batchwright import terminal
 
 
 def init(folder: Path = Path(), /, *, demo: bool = False) -> None:
-    """Make a folder a workspace. An existing git or DVC repository keeps all that it has.
+    """Make a folder into a workspace, which holds your settings and what is built from them.
+
+    The workspace is a git and DVC repository. If the folder is one already, it keeps all that it
+    has.
 
     Example: `batchwright init my-data --demo`
 
     Parameters
     ----------
     folder
-        Created if need be.
+        The folder to use. It is created if it does not exist.
     demo
-        Generate a small dataset of each kind, with a few bad samples on purpose.
+        Also generate a small dataset of each kind, with a few bad samples on purpose.
     """
     import shlex
 

@@ -20,22 +20,25 @@ def preview(
     out: Path | None = None,
     in_browser: InBrowser = False,
 ) -> None:
-    """Show what the model will see: text in the terminal, and all of it on a web page.
+    """Show a few items as the model will see them, in the terminal and on a web page.
+
+    The terminal shows their text. The web page also has their pictures and music.
 
     Example: `batchwright preview songs bach/846.mid --open`
 
     Parameters
     ----------
     name
-        The dataset.
+        The name of the dataset.
     wanted
-        The id of a sample, even a rejected one, or of one item. Default: a spread of items.
+        The id of the sample or item to show. The sample may be a rejected one. By default, items
+        are taken from all over the split.
     split
-        Where to take items from. Default: train, or wherever ID is.
+        The split to take items from. The default is train, or the split that holds ID.
     count
         The most items to show.
     out
-        The folder to write to. Default: `.batchwright/reports`.
+        The folder to write the page to. The default is `.batchwright/reports`.
     in_browser
         Open the page in a browser.
     """

@@ -23,13 +23,13 @@ def rejects(
     Parameters
     ----------
     name
-        The dataset.
+        The name of the dataset.
     warnings
         List every warning too, such as near copies and leaks, and give each row its severity.
     as_json
-        Print JSON.
+        Print the list as JSON.
     csv_file
-        Write a CSV file for a spreadsheet, or print it if the file is `-`.
+        Write the list to this CSV file, for a spreadsheet. With `-`, print it as CSV.
     """
     import json
 

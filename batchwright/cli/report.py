@@ -29,23 +29,24 @@ def report(
     Parameters
     ----------
     names
-        The datasets to report on. Default: all.
+        The datasets to report on. By default, it reports on them all.
     out
-        The folder to write to. Default: `.batchwright/reports`.
+        The folder to write the pages to. The default is `.batchwright/reports`.
     in_browser
         Open the report in a browser.
     serve
-        Serve the reports and the explorer until Ctrl-C. It does not start Prefect.
+        Serve the reports and the explorer until you press Ctrl-C. This does not start Prefect.
     port
-        For --serve. With 0, a free one is chosen.
+        The port that --serve listens on. With 0, a free one is chosen.
     host
-        The address that --serve listens on. Beyond loopback, it asks for the password.
+        The address that --serve listens on. If other machines can reach it, the pages ask for a
+        password.
     stream
         Read the datasets from the DVC remote, without pulling them.
     remote
-        For --stream, another remote than the default.
+        The DVC remote that --stream reads, if it is not the default one.
     rev
-        For --stream, the git revision whose version to report on.
+        The git revision whose version of the datasets --stream reads.
     """
     from batchwright.report.folder import INDEX, page_name
     from batchwright.report.site import withdraw_stale_pages, write_reports

@@ -21,18 +21,24 @@ Workers = Annotated[int | None, Parameter(validator=validators.Number(gte=1))]
 def run(
     *names: str, workers: Workers = None, scheduler: str | None = None, verbose: bool = False
 ) -> int:
-    """Build what is stale, as a Prefect flow. Exits 1 if a dataset fails, 2 on a wrong setting.
+    """Validate and build the datasets, redoing only what has changed.
+
+    The work runs as a Prefect flow. The command exits with 1 if a dataset fails, and with 2 if a
+    setting is wrong.
 
     Example: `batchwright run songs --workers 4`
 
     Parameters
     ----------
     names
-        The datasets to build. Default: all of dvc.yaml.
+        The datasets to build. By default, it builds them all, and runs your own stages in dvc.yaml
+        too.
     workers
-        Processes for per-sample work. Default: one for each core.
+        The number of processes that decode and encode samples. By default, there is one for each
+        core.
     scheduler
-        The address of a Dask scheduler whose workers share this file system.
+        The address of a Dask scheduler to do that work instead. Its workers must see the same files
+        as this machine.
     verbose
         Also show the logs of Prefect, DVC and Great Expectations.
     """

@@ -16,30 +16,35 @@ def serve(
     scheduler: str | None = None,
     verbose: bool = False,
 ) -> None:
-    """Run the flow on a schedule, with Prefect's UI and the reports, until Ctrl-C.
+    """Build on a schedule, and serve Prefect's UI and the reports, until you press Ctrl-C.
 
     Example: `batchwright serve --cron "0 2 * * *" --timezone Europe/Paris`
 
     Parameters
     ----------
     cron
-        When to run. Without this or --every, `schedule` in params.yaml decides.
+        When to build, as a cron expression. Without this or --every, `schedule` in params.yaml
+        decides.
     timezone
-        The zone of --cron. Default: UTC.
+        The time zone of --cron. The default is UTC.
     every
-        An interval between runs: 90s, 15m, 6h or 1d.
+        The time between builds, such as 90s, 15m, 6h or 1d.
     port
-        For Prefect's UI and API. Unused when PREFECT_API_URL names a server.
+        The port for Prefect's UI and API. It is not used if PREFECT_API_URL names a server of your
+        own.
     report_port
-        For the reports.
+        The port for the reports and the explorer.
     host
-        The address to listen on. Beyond loopback, the reports ask for the password too.
+        The address to listen on. If other machines can reach it, the reports ask for the same
+        password as Prefect's UI.
     workers
-        As for `run`.
+        The number of processes that decode and encode samples. By default, there is one for each
+        core.
     scheduler
-        As for `run`.
+        The address of a Dask scheduler to do that work instead. Its workers must see the same files
+        as this machine.
     verbose
-        As for `run`.
+        Also show the logs of Prefect, DVC and Great Expectations.
     """
     from batchwright.flows import serving
     from batchwright.flows.schedule import When

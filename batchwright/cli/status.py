@@ -10,16 +10,19 @@ _COUNTS = ("read", "accepted", "rejected")
 
 
 def status(*names: str, as_json: AsJson = False) -> None:
-    """Say of each dataset whether it is fresh, stale, failed or has no source.
+    """Say whether each dataset is up to date, without building anything.
+
+    A dataset is `fresh` if it matches its source and settings, and `stale` if a run has work to do.
+    It is `failed` if a run would fail again, and `no_source` if its source is absent.
 
     Example: `batchwright status --json`
 
     Parameters
     ----------
     names
-        The datasets to check. Default: all.
+        The datasets to check. By default, it checks them all.
     as_json
-        Print JSON.
+        Print the result as JSON.
     """
     import json
 

@@ -18,34 +18,36 @@ def trace(
     drop_last: bool = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the samples of one optimiser step and their source files, to explain a loss spike.
+    """List the samples of one training step and their source files, to explain a loss spike.
 
-    Give the options that `create_loader` was given. No data is decoded.
+    Give it the same options that you gave `create_loader`. It works out the order without decoding
+    any data.
 
     Example: `batchwright trace songs --step 1200 --seed 7 --global-batch-size 64`
 
     Parameters
     ----------
     name
-        The dataset.
+        The name of the dataset.
     step
-        Counted from 0 at the start of `--epoch`. It may lie in a later epoch.
+        The optimiser step, counted from 0 at the start of `--epoch`. It may lie in a later epoch.
     epoch
-        Counted from 0.
+        The epoch from whose start the steps are counted. The first epoch is 0.
     seed
         The loader's seed.
     global_batch_size
-        Batch size times ranks times accumulation steps. By default, `loader.batch_size`.
+        The batch size, times the number of ranks, times the accumulation steps. By default, it is
+        the setting `loader.batch_size`.
     split
         The split that the loader reads.
     batching
-        The loader's batching.
+        How the loader makes its batches.
     pack_length
-        The length of packed rows.
+        The length of the loader's rows, if it packs them.
     drop_last
-        The loader leaves out each epoch's short last batch.
+        Give this if the loader leaves out each epoch's short last batch.
     as_json
-        Print JSON.
+        Print the list as JSON.
     """
     import json
 

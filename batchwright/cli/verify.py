@@ -3,14 +3,16 @@ from batchwright.errors import BatchwrightError
 
 
 def verify(*names: str) -> int:
-    """Check every artifact against its hashes. Exits 1 if any is damaged; `run` repairs it.
+    """Check that no built file has been damaged, by comparing each with its hash.
+
+    The command exits with 1 if it finds damage, which `batchwright run` then repairs.
 
     Example: `batchwright verify songs`
 
     Parameters
     ----------
     names
-        The datasets to check. Default: all.
+        The datasets to check. By default, it checks them all.
     """
     from batchwright.store.verifying import faults_of
     from batchwright.workspace import Workspace

@@ -18,7 +18,7 @@ from batchwright.loading.sampler import ShareSampler
 
 
 class Loader(DataLoader[Any]):
-    """Made by `create_loader`."""
+    """A torch DataLoader that can save its place and resume from it. `create_loader` makes one."""
 
     # Accelerate's `prepare` returns such a loader as it is, rather than sharding it again.
     _is_accelerate_prepared = True
@@ -39,15 +39,21 @@ class Loader(DataLoader[Any]):
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next batch belongs to, from 0."""
+        """The epoch that the next batch belongs to, counted from 0."""
         return self._shares.start()[0]
 
     def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of an epoch. A state just loaded for that epoch keeps its place."""
+        """Goes to the start of an epoch.
+
+        If you have just loaded a state from within that epoch, the loader keeps that place instead.
+        """
         self._shares.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch handed out: plain JSON, and the same on every rank."""
+        """Returns the place after the last batch that you were given, to save in a checkpoint.
+
+        The state is plain JSON, and is the same on every rank.
+        """
         return self._shares.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -104,35 +110,42 @@ def create_loader(
     drop_last: bool = False,
     **options: Any,
 ) -> Loader:
-    """A DataLoader over one rank's part of the dataset's global order.
+    """Makes a torch DataLoader whose batches can be reproduced and resumed.
+
+    All ranks follow one order of the items, and each rank's loader gives its own part of it. That
+    order, and the augmentations, depend on `seed` and on the global batch size, which is
+    `batch_size * world_size * accumulation_steps`. They do not depend on the number of workers.
 
     Parameters
     ----------
     dataset
-        From `open_dataset` or `mix`, or a kind's own Dataset.
+        A dataset from `open_dataset` or `mix`, or one of a kind's own Datasets.
     batch_size
-        Rows in each batch of this rank. By default, the dataset's `loader.batch_size`.
+        The number of rows in each batch of this rank. By default, it is the dataset's setting
+        `loader.batch_size`.
+    num_workers
+        The number of processes that make batches. With 0, this process makes them.
     seed
-        With the global batch size, `batch_size * world_size * accumulation_steps`, it decides the
-        order and the augmentations.
+        Another seed gives another order and other augmentations.
     collate_fn
-        In place of the dataset's own. It gets a list of items or, when packing, of rows of items.
+        A function that makes a batch, in place of the dataset's own. It gets a list of items or,
+        when packing, a list of rows of items.
     weights
-        One number an item, to draw by with replacement. By default the dataset's own weights are
-        used, if it has any; False gives a plain shuffle.
+        A number for each item. Items are then drawn in proportion to it, with replacement. By
+        default, the dataset's own weights are used if it has any. False gives a plain shuffle.
     shuffle
-        By default, only the training split is shuffled.
+        Whether to shuffle the items. By default, only the training split is shuffled.
     rank, world_size
-        By default, those of torch.distributed.
+        This process's rank, and the number of ranks. By default, they come from torch.distributed.
     accumulation_steps
-        The batches that each rank takes for one optimiser step.
+        The number of batches that each rank takes for one optimiser step.
     batching
-        "grouped" puts items of like length together. "packed" joins them into rows of
-        `pack_length` tokens.
+        "grouped" puts items of similar length into a batch, which saves padding. "packed" joins
+        items into rows of `pack_length` tokens.
     drop_last
         Leaves out an epoch's last global batch if it is short.
     options
-        Passed to DataLoader. `pin_memory` is on by default where there is an accelerator.
+        Other keywords go to DataLoader. `pin_memory` is on by default if there is an accelerator.
     """
     if not isinstance(dataset, ItemDataset):
         raise UsageError(

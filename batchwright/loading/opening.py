@@ -33,25 +33,34 @@ def open_dataset(
     cache_bytes: int | None = _LEFT_OUT,
     **options: Any,
 ) -> BuiltDataset:
-    """One split of a built dataset, as a torch Dataset. It needs the artifacts, not the source.
+    """Opens one split of a built dataset, as a torch Dataset.
+
+    It reads what `batchwright run` built, so the raw data need not be on this machine.
 
     Parameters
     ----------
     name
-        A dataset of the workspace, or the path of a folder that `dvc get` or `dvc import` made.
+        The name of a dataset in the workspace, or the path of a folder that `dvc get` or `dvc
+        import` made.
+    split
+        The split to open: "train", "valid" or "test".
+    workspace
+        The workspace's folder, or any folder inside it.
     transform
-        `transform(item, rng)` is called on each item, with a generator keyed by the draw's
-        position.
+        A function that is called on each item as `transform(item, rng)`, and returns the item to
+        use. Take all randomness from the NumPy generator `rng`, and the batches stay reproducible.
     stream
-        True reads the dataset from the default DVC remote, and a name from that remote.
+        With True, the dataset is read from the default DVC remote. With the name of a remote, it is
+        read from that one.
     rev
-        When streaming, the git revision whose version to read. By default, that in dvc.lock.
+        The git revision whose version of the dataset to stream. By default, it is the version in
+        the workspace's dvc.lock.
     cache_dir, cache_bytes
-        When streaming, where downloads are kept and the room that they may take. By default,
-        20 GB in the workspace's `.batchwright/stream`.
+        The folder in which streamed data is kept, and the most bytes that it may hold. The defaults
+        are the workspace's `.batchwright/stream` and 20 GB.
     options
-        Those that are particular to the dataset's kind. If one of them has the name of a keyword
-        for streaming, the kind gets it.
+        The options of the dataset's kind, such as `pixels="uint8"` for conversations. If a kind has
+        an option named like one of the four for streaming, the kind gets it.
     """
     split = checked_split(split)
     given = {"stream": stream, "rev": rev, "cache_dir": cache_dir, "cache_bytes": cache_bytes}

@@ -15,9 +15,10 @@ def sample_table(
     cache_dir: Folder | None = None,
     cache_bytes: int | None = None,
 ) -> pd.DataFrame:
-    """One row for each sample read: its status, split, group and measurements.
+    """Returns a pandas table with each sample's status, split, group and measurements.
 
-    It is there for a dataset that failed validation too. The keywords are those of `open_dataset`.
+    It has a row for every sample that was read, even if the dataset failed validation. The keywords
+    mean what they do in `open_dataset`.
     """
     place = place_of(name, workspace, stream, rev, cache_dir, cache_bytes)
     return read_table(validated_folder(*place))
@@ -32,9 +33,10 @@ def finding_table(
     cache_dir: Folder | None = None,
     cache_bytes: int | None = None,
 ) -> pd.DataFrame:
-    """One row for each warning and rejection: row, id, code, severity and message.
+    """Returns a pandas table with a row for each warning and each rejection.
 
-    The keywords are those of `open_dataset`.
+    Its columns are the sample's `row` in the sample table and its `id`, and the finding's `code`,
+    `severity` and `message`. The keywords mean what they do in `open_dataset`.
     """
     place = place_of(name, workspace, stream, rev, cache_dir, cache_bytes)
     return read_table(validated_folder(*place), file=FINDINGS)

@@ -29,7 +29,11 @@ def configure(root: Folder, name: str, **settings: Any) -> Path:
 
 
 def build(root: Folder, name: str, through: str = "loader", **settings: Any) -> Path:
-    """Runs the stale stages, after writing `settings` if there are any. Returns the workspace."""
+    """Builds a dataset in this process, without Prefect or DVC, and returns the workspace.
+
+    Any `settings` first replace those that the dataset had. Stages that are up to date are skipped,
+    and so are those after the stage `through`.
+    """
     root = configure(root, name, **settings) if settings else Path(root).resolve()
     # Worker processes import the main module, and a script with no guard would build in each.
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")

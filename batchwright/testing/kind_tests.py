@@ -38,7 +38,11 @@ print(*{"prefect", "dvc", "great_expectations"} & set(sys.modules))
 
 
 class KindTests:
-    """Subclass it in a pytest module, as `TestSomething`, and set `kind` to the kind's name."""
+    """Tests that a kind keeps Batchwright's promises, on the data that its `write_demo` makes.
+
+    Subclass it in a pytest module, under a name that starts with `Test`, and set `kind` to the name
+    of your kind.
+    """
 
     kind: ClassVar[str]
 

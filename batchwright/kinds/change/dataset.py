@@ -42,7 +42,10 @@ STACK_KEYS = (*_IMAGES, "active_frames", *_TARGETS)
 
 
 def custom_collate_fn(data: Sequence[Item], stack_keys: Collection[str] = STACK_KEYS) -> Item:
-    """For each key of the first example: `stack_keys` get a new first axis, the rest are lists."""
+    """Makes a batch from a list of examples, with the keys that the first example has.
+
+    The values of `stack_keys` are stacked along a new first axis, and the others become lists.
+    """
     batch: Item = {key: [item[key] for item in data] for key in data[0]} if data else {}
     for key in batch.keys() & set(stack_keys):
         # In a worker, this stacks straight into shared memory.
@@ -229,9 +232,10 @@ def create_loader(
     example_sampler_method: str | None = None,
     **options: Any,
 ) -> loader.Loader:
-    """`train` draws by the method's weights, or shuffles without one. Other splits run in order.
+    """Makes a loader for change crops, with the arguments that geowatch's loader takes.
 
-    `options` go to `batchwright.create_loader`.
+    For the split `train`, crops are drawn by the weights of `example_sampler_method`, or shuffled
+    if there is none. Other splits run in order. `options` go to `batchwright.create_loader`.
     """
     if example_sampler_method not in (None, *METHODS, BY_CLASS):
         raise unknown("weight method", example_sampler_method, (*METHODS, BY_CLASS))

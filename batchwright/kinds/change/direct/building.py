@@ -100,21 +100,23 @@ def build_dataset(
     overwrite_dset_dir: str | os.PathLike[str] | None = None,
     **settings: object,
 ) -> FolderDataset:
-    """Validates a folder, and serves one split's crops straight from its files.
+    """Validates a folder, and returns a Dataset that reads one split's crops from its files.
 
     Parameters
     ----------
     dset_name
-        A dataset of the workspace around the working directory, a layout, or "auto".
+        The name of the folder's layout, or "auto" to detect it. Inside a workspace, it may also be
+        the name of a dataset, whose source and settings are then used.
     video_slice
         A mapping or an object with `height`, `width`, `n_frames`, `scale` and `stride`.
     transforms
-        A function, or a list of them, from (video, target, ignore_mask) to the same. One with a
-        parameter `rng` gets the draw's generator.
+        A function, or a list of them, that takes `(video, target, ignore_mask)` and returns the
+        same three. If it has a parameter `rng`, it gets a seeded NumPy generator there.
     seed_num
-        Seeds every draw, and the split of `peo`. -1 takes a fresh seed for the draws.
+        The seed of every random draw, and of the split in the layout `peo`. With -1, the draws
+        take a fresh seed.
     overwrite_dset_dir
-        The folder or manifest, in place of the workspace's.
+        The folder or manifest to read. It replaces the source of a workspace's dataset.
     settings
         The kind's other settings: nested as in `split={"valid": 0}`, flat as in `split_valid=0`,
         or dotted as in `**{"split.valid": 0}`. The shares may also be just `valid` and `test`.

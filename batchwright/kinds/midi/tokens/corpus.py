@@ -71,7 +71,11 @@ def tokenize_folder(
 ) -> Corpus:
     """Reads a folder, archive or table, learns merges from it, and encodes every piece in memory.
 
-    `tokenizer` gives the vocabulary. If it has merges already, they are kept and none are learnt.
+    In the result, `corpus[k]` holds the ids of the piece `corpus.names[k]`, `corpus.tokenizer` has
+    the merges, and `corpus.failures` says why each other file was left out.
+
+    Pass a `tokenizer` to choose the vocabulary. If it has merges already, they are used and none
+    are learned. The other keywords mean what the settings of the same names do.
     """
     whole_number("n_merges", n_merges, 0)
     source, tokenizer = Path(source).expanduser(), tokenizer or Tokenizer()

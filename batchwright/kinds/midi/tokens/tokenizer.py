@@ -45,11 +45,17 @@ _DEFAULT_LIMITS = Limits()
 
 
 class MidiWarning(UserWarning):
-    """A file had a defect, or the tokens change its sound. The message starts with the code."""
+    """Warns that a file had a defect, or that the tokens change its sound.
+
+    The message starts with the finding's code.
+    """
 
 
 class Tokenizer:
-    """Encodes pieces to merged ids and back. The options are the `tokens` settings."""
+    """Turns a piece of music into token ids, and ids back into music.
+
+    `merges` are the BPE merges to apply. The keywords mean what the settings under `tokens` do.
+    """
 
     pad_id = PAD
     eos_id = EOS
@@ -105,10 +111,13 @@ class Tokenizer:
         drop: Iterable[Choice] = (),
         given: Iterable[str] = (),
     ) -> list[int]:
-        """Raises `Rejected` for a file that cannot be read, and warns of recovered defects.
+        """Returns the merged ids of a path, bytes, a `PrettyMIDI` or a symusic Score.
 
-        `keep`, `drop` and `given` are the `tracks` settings. With `given`, the ids up to and
-        including GIVEN_END are the prompt for a model that was trained so.
+        It raises `Rejected` for a file that cannot be read, and issues a `MidiWarning` for each
+        defect that it could read past.
+
+        `keep`, `drop` and `given` mean what the settings under `tracks` do. With `given`, the ids
+        up to and including GIVEN_END are the prompt for a model that was trained to accompany.
         """
         places = self.vocabulary.places_of(_listed(given))
         ids = _base_ids(piece, self.vocabulary, limits, _listed(keep), _listed(drop))
@@ -125,7 +134,11 @@ class Tokenizer:
     def decode(
         self, ids: Ids, *, return_skipped: bool = False
     ) -> PrettyMIDI | tuple[PrettyMIDI, int]:
-        """Takes any ids, up to the first EOS. It can also count those that made no sense."""
+        """Turns ids into a `PrettyMIDI`, stopping at the first EOS.
+
+        It takes whatever a model emits, and skips the ids that make no sense where they stand. With
+        `return_skipped`, it returns the piece and the number of those ids.
+        """
         from batchwright.kinds.midi.scores.pretty import to_pretty_midi
 
         score, skipped = self.decode_score(ids)
@@ -146,7 +159,7 @@ class Tokenizer:
         return score, skipped + len(array) - len(known)
 
     def token_id(self, name: str) -> int:
-        """The id of a base token, such as "EOS", "Pitch_60" or one of `extra`."""
+        """Returns the id of a base token, such as "EOS", "Pitch_60" or one of your `extra`."""
         if name not in self._ids:
             if isinstance(name, str) and folded(name) in self._condition_ids:
                 return self._condition_ids[folded(name)]
@@ -155,22 +168,24 @@ class Tokenizer:
         return self._ids[name]
 
     def token_name(self, token: int) -> str:
-        """A merged id's is the names of its base tokens, with spaces between."""
+        """Returns the name of an id. For a merged id, it lists the names of its base tokens."""
         token = whole_number("A token", token, 0, self.vocab_size - 1)
         return " ".join(self.vocabulary.names[base] for base in self.table.unapply([token]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Saves the options and the merges in one JSON file, which `load` reads."""
         write_atomically(Path(path), self.to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Tokenizer:
+        """Reads a file that `save` wrote, or a built dataset's `bpe/tokenizer.json`."""
         try:
             return cls.from_bytes(Path(path).read_bytes(), os.fspath(path))
         except (FileNotFoundError, IsADirectoryError):
             raise UsageError(f"{path} is not a file. Name a saved tokenizer.json.") from None
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
-        """Saves it beside a model, under a name that transformers does not claim for itself."""
+        """Saves the tokenizer in a model's folder, as `batchwright_tokenizer.json`."""
         if Path(folder).is_file():
             raise UsageError(f"{folder} is a file. Name the model's folder.")
         self.save(path := Path(folder) / FILE_NAME)
@@ -187,7 +202,10 @@ class Tokenizer:
         cache_dir: str | os.PathLike[str] | None = None,
         local_files_only: bool = False,
     ) -> Tokenizer:
-        """From a folder or a name on the Hugging Face Hub, whose client takes the keywords."""
+        """Loads what `save_pretrained` wrote, from a folder or from the Hugging Face Hub.
+
+        The keywords mean what they do for the Hub's own client.
+        """
         return cls.load(
             pretrained_file(name, subfolder, revision, token, cache_dir, local_files_only)
         )
@@ -235,12 +253,12 @@ class Tokenizer:
 
     @cached_property
     def base_lengths(self) -> np.ndarray:
-        """The number of base ids in each id."""
+        """An array that says, for each id, how many base ids it stands for."""
         return self._summed(np.ones(self.vocabulary.size, np.int64))
 
     @cached_property
     def note_counts(self) -> np.ndarray:
-        """The number of notes that start in each id."""
+        """An array that says, for each id, how many notes start in it."""
         layout, base = self.vocabulary.layout, np.arange(self.vocabulary.size)
         return self._summed((base >= layout.pitch) & (base < layout.velocity))
 
@@ -260,7 +278,10 @@ _DEFAULT_VOCABULARY = Vocabulary()
 
 
 def encode(piece: Piece, *, limits: Limits = _DEFAULT_LIMITS) -> list[int]:
-    """The base ids of a path, bytes, `PrettyMIDI` or symusic Score, in the default vocabulary."""
+    """Returns a piece's ids in the default vocabulary, with no merges applied.
+
+    The piece may be a path, bytes, a `PrettyMIDI` or a symusic Score.
+    """
     return _base_ids(piece, _DEFAULT_VOCABULARY, limits).tolist()
 
 
@@ -275,7 +296,7 @@ def decode(
 def decode(
     ids: Ids, merges: Merges = (), *, return_skipped: bool = False
 ) -> PrettyMIDI | tuple[PrettyMIDI, int]:
-    """`Tokenizer.decode` in the default vocabulary."""
+    """Turns ids of the default vocabulary into a `PrettyMIDI`, as `Tokenizer.decode` does."""
     piece, skipped = Tokenizer(merges).decode(ids, return_skipped=True)
     return (piece, skipped) if return_skipped else piece
 
