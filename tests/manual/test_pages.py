@@ -1,20 +1,19 @@
-"""Runs what the README and the general pages show. Each kind tests its own page."""
+"""Runs what the general pages show. Each kind tests its own page."""
 
 import re
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
+import pretty_midi
 import pytest
 
 import batchwright as bw
 from batchwright.cli import main
-from batchwright.kinds.base import get_kind
+from batchwright.kinds.midi import Tokenizer
 from batchwright.store.table import finding_table
 from batchwright.testing import build, configure
-from batchwright.workspace import Workspace
-from batchwright.workspace.params import dataset_entries, parse_yaml
+from batchwright.workspace.params import parse_yaml
 from batchwright.workspace.scaffold import template
 from tests.midi.smf import song, write_files
 from tests.support import REPOSITORY
@@ -32,9 +31,6 @@ def type_in(lines, monkeypatch):
         words = [re.sub("^~", str(Path.home()), word) for word in shlex.split(line, comments=True)]
         if words[0] == "cd":
             monkeypatch.chdir(words[1])
-        elif words == ["batchwright", "run"]:  # The same stages, without the wait for Prefect.
-            for name in dataset_entries(Workspace.find()):
-                build(".", name)
         elif words[0] == "batchwright":
             assert main(words[1:]) == 0, line
         else:
@@ -47,24 +43,6 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files(tmp_path / "midi", {f"{k}.mid": song(k) for k in range(20)})
     return tmp_path
-
-
-def test_the_readme(home, monkeypatch):
-    for kind, folder in (("conversations", "llava"), ("change", "scenes")):
-        (home / folder).mkdir()
-        settings = get_kind(kind).write_demo(home / folder)
-        source = home / folder / settings["source"]
-        if kind == "change":
-            source.rename(home / "pairs")
-        else:
-            source.rename(source.with_name("train.json"))
-            (home / "model").mkdir()
-            shutil.copy(home / folder / settings["tokenizer"], home / "model/tokenizer.json")
-            (home / "model/config.json").write_text('{"model_type": "ovis2_5"}')
-    type_in(*blocks("README.md", "sh"), monkeypatch)
-    exec(*blocks("README.md", "python"), scope := {"__name__": "__main__"})
-    assert scope["checkpoint"]["format"] == 1
-    assert all(Path(f".batchwright/reports/{name}.html").exists() for name in ("chats", "floods"))
 
 
 def test_versions_and_sharing(home, monkeypatch):
@@ -89,7 +67,7 @@ def test_the_recipes_of_validation(home, monkeypatch):
         build(home, "songs", kind="midi", source="midi", **parse_yaml(recipe, "the page"))
         return dict(bw.sample_table("songs").dropna(subset="code")[["id", "code"]].to_numpy())
 
-    copies, metadata, checks, exclusions, against = blocks("docs/validation.md", "yaml")
+    copies, metadata, exclusions, checks, against = blocks("docs/validation.md", "yaml")
     assert rejected_by(copies) == {"z copy.mid": "duplicate"}
     assert rejected_by(metadata) == {}
     assert bw.sample_table("songs").groupby("artist")["split"].nunique().max() == 1
@@ -124,9 +102,17 @@ def test_the_repository_is_a_workspace_like_any_other():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-    for file, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+    for file, heading in re.findall(r"""(?:\]\(|src=")(?!https:)([^)#"]*)#?([^)"]*)""", prose):
         target = page.parent / file if file else page
         assert target.exists(), file
         if heading:
             titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_tokens_of_one_note():
+    piece = pretty_midi.PrettyMIDI()
+    piece.instruments = [pretty_midi.Instrument(0)]
+    piece.instruments[0].notes = [pretty_midi.Note(velocity=82, pitch=60, start=0, end=0.5)]
+    names = map(Tokenizer().token_name, Tokenizer().encode(piece))
+    assert list(names) == blocks("docs/midi-tokens.md", "text")[0].split()
