@@ -1,5 +1,6 @@
 """Writes the page of the Python API from the code: `python scripts/write_api.py docs/api.md`."""
 
+import dataclasses
 import inspect
 import sys
 from collections.abc import Iterator
@@ -50,9 +51,10 @@ class _Named:
 
 
 def prose(thing: object) -> Iterator[str]:
-    text, _, parameters = inspect.cleandoc(thing.__doc__ or "").partition(
-        "Parameters\n----------\n"
-    )
+    written = inspect.cleandoc(thing.__doc__ or "")
+    if dataclasses.is_dataclass(thing) and written.startswith(f"{thing.__name__}("):
+        return  # A dataclass without a docstring is given its signature as one.
+    text, _, parameters = written.partition("Parameters\n----------\n")
     if text.strip():
         yield text.strip() + "\n"
     entries: list[str] = []

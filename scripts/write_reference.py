@@ -19,16 +19,19 @@ from batchwright.settings import Settings, described_settings
 INTRODUCTION = """\
 # Reference
 
-Generated from the code by `make docs`.
+This page lists every command, setting, finding code and limit. `make docs` writes it from the code.
 
 [Commands](#commands) · [Environment](#environment) · [Every kind](#every-kind) · [midi](#midi) ·
 [change](#change) · [conversations](#conversations) · [Limits](#limits) · [Schedule](#schedule)
 """
 ENVIRONMENT = [
-    ("`BATCHWRIGHT_WORKERS`", "As `--workers`, and for `dvc repro` too."),
-    ("`BATCHWRIGHT_SCHEDULER`", "As `--scheduler`, and for `dvc repro` too."),
-    ("`BATCHWRIGHT_VERBOSE`", "As `--verbose`, when it is not empty."),
-    ("`PREFECT_API_URL`", "A Prefect server of your own. That of the active profile counts too."),
+    ("`BATCHWRIGHT_WORKERS`", "Does what `--workers` does, and also under `dvc repro`."),
+    ("`BATCHWRIGHT_SCHEDULER`", "Does what `--scheduler` does, and also under `dvc repro`."),
+    ("`BATCHWRIGHT_VERBOSE`", "Does what `--verbose` does, if it is not empty."),
+    (
+        "`PREFECT_API_URL`",
+        "The address of a Prefect server of your own. Your active Prefect profile may name it too.",
+    ),
 ]
 
 
@@ -82,7 +85,10 @@ def blocks() -> Iterator[str]:
     yield from ("## Environment\n", table(["Variable", "Meaning"], ENVIRONMENT))
     common = described_settings(Settings)
     yield "## Every kind\n"
-    yield "Settings go under `datasets.<name>` in `params.yaml`, where each dot is a level.\n"
+    yield (
+        "Settings go under a dataset's name in `params.yaml`. Each dot stands for a level, so "
+        "`split.valid` is written `split: {valid: 0.2}`.\n"
+    )
     yield from (settings_table(common), codes_table(COMMON_CODES))
     owners = {"all": common}
     for kind in map(get_kind, SHIPPED):
@@ -91,7 +97,10 @@ def blocks() -> Iterator[str]:
         yield from (f"## {kind.name}\n", settings_table(own))
         yield f"Further `weights.method` values: `{'`, `'.join(kind.weight_methods)}`.\n"
         yield codes_table(kind.codes)
-    yield from ("## Limits\n", "Each is a setting. What exceeds one is refused by name.\n")
+    yield from (
+        "## Limits\n",
+        "Each limit is a setting. A sample that exceeds one is rejected.\n",
+    )
     limits = (
         (owner, *setting_row(path, field))
         for owner, fields in owners.items()
