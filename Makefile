@@ -3,8 +3,17 @@ BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+# The promises that every kind keeps, and the tests that start no server, browser or trainer.
+QUICK := tests/test_architecture.py tests/test_errors.py tests/test_kinds.py tests/test_params.py \
+	tests/release/test_surface.py tests/formats/test_released_formats.py tests/store \
+	$(patsubst %,tests/validation/test_%.py,near_copies split_rules splits verdict) \
+	$(patsubst %,tests/loading/test_%.py,batching golden mixing resume) \
+	$(patsubst %,tests/conversations/test_%.py,dialects records text) \
+	$(patsubst %,tests/midi/test_%.py,reader tokens windows) \
+	$(patsubst %,tests/change/test_%.py,layouts pixels tasks weights) \
+	$(patsubst %,tests/bpe/test_%.py,storage vectors)
 
-.PHONY: setup browser run test quick lint bench docs test-install test-oldest pins
+.PHONY: setup browser run test quick lint bench docs screenshots test-install test-oldest pins
 
 setup: $(INSTALLED)
 
@@ -31,6 +40,10 @@ run: $(RUNNABLE)
 test: setup browser
 	$(PYTEST)
 
+# It leaves out the real data sets. ALSO names further tests, as in ALSO=tests/report.
+quick: setup
+	CI= BATCHWRIGHT_TEST_DATA=/nonexistent $(PYTEST) -rfE $(QUICK) $(ALSO)
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,6 +56,9 @@ bench: setup
 docs: setup
 	$(BIN)/python scripts/write_reference.py docs/reference.md
 	$(BIN)/python scripts/write_api.py docs/api.md
+
+screenshots: setup browser
+	$(BIN)/python scripts/take_screenshots.py docs/images
 
 # HOW is `wheel` or `git`. ISOLATED=1 installs the dependencies anew, rather than using .venv's.
 test-install: setup
