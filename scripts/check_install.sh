@@ -27,7 +27,7 @@ else
     "$bin/pip" install --quiet dist/*.whl
 fi
 "$bin/pip" install --quiet --no-deps clone/examples/text_kind
-cp clone/examples/text_kind/test_text_kind.py clone/examples/train_midi.py clone/scripts/try_serving.py .
+cp clone/examples/text_kind/test_text_kind.py clone/examples/train_midi.py clone/scripts/try_*.py .
 rm -rf clone
 test -f "$packages/batchwright/py.typed"
 test ! -e "$packages/flows" && test ! -e "$packages/tasks"
@@ -48,6 +48,13 @@ $as_user "$bin/dvc" repro --quiet
 test "$($as_user "$bin/batchwright" status | grep -c ': fresh')" = 3
 $as_user "$bin/batchwright" report
 $as_user "$bin/python" ../try_serving.py "$bin/batchwright"
+$as_user "$bin/python" ../try_exploring.py "$bin/batchwright"
 $as_user "$bin/python" ../train_midi.py
+$as_user "$bin/dvc" remote add --quiet --default store "$work/store"
+$as_user "$bin/dvc" push --quiet
+git add --all
+git -c user.name=User -c user.email=user@example.com commit --quiet --message "Build the demo"
+git clone --quiet . ../trainer
+$as_user "$bin/python" ../try_streaming.py . ../trainer
 $as_user "$bin/python" -m pytest --quiet -p no:cacheprovider ../test_text_kind.py
 echo "The $1 install works."
