@@ -60,6 +60,7 @@ def _check_apart_from_sources(context: Context, out: Path) -> None:
         raise UsageError(f"{out} is a file. Give --out a folder.")
     for name, entry in dataset_entries(context.workspace).items():
         source = context.workspace.resolve(str(entry.get("source"))).resolve()
+        source = Path(str(source))  # A URL overlaps no folder.
         if source.is_relative_to(out) or out.is_relative_to(source):
             raise UsageError(
                 f"{out} overlaps {source}, the source of {name}, and sources are never changed. "

@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,9 @@ from hypothesis import HealthCheck, settings
 os.environ.update(DO_NOT_TRACK="1", DVC_NO_ANALYTICS="1", GX_ANALYTICS_ENABLED="false")
 for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[variable]  # Tests must reach no server but their own.
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Nor may they write to the user's cache.
+    _CACHE = tempfile.TemporaryDirectory(prefix="batchwright-cache-")
+    os.environ["BATCHWRIGHT_CACHE_DIR"] = _CACHE.name
 
 # Registers the kinds `text` and `fragile`, in this process and in those that it starts.
 _TESTS = Path(__file__).resolve().parent

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -8,7 +7,7 @@ from batchwright import terminal
 
 def add(
     name: str,
-    source: Path,
+    source: str,
     /,
     *,
     kind: str | None = None,
@@ -23,7 +22,8 @@ def add(
     name
         What to call the dataset.
     source
-        A folder, an archive or a manifest, anywhere on disk. It is never changed.
+        A folder, an archive or a manifest, on disk or at a URL such as s3://bucket/folder. It is
+        never changed.
     kind
         midi, conversations or change, if detection should not decide.
     assignments

@@ -5,30 +5,30 @@ Only an archive inside another is copied, to a temporary file, since reading it 
 
 from __future__ import annotations
 
-import bz2
-import gzip
-import lzma
 import os
+import posixpath
 import tarfile
 import tempfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
 from batchwright.errors import Rejected, decoding
+from batchwright.sources.compression import unpacked
+from batchwright.sources.folders import is_litter
 
-SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"PK\3\4": zipfile.ZipFile,
-    b"PK\5\6": zipfile.ZipFile,
-}
+ZSTD_SUFFIXES = (".tar.zst", ".tzst")
+SUFFIXES = (
+    *(".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"),
+    *ZSTD_SUFFIXES,
+)
+_UTF8_NAME, _FIRST_NAMES = 0x800, 200
 _MAX_HEADER_BYTES = _COPY_BYTES = 2**20
 _Opened = zipfile.ZipFile | IO[bytes]
 
@@ -43,6 +43,18 @@ class ArchiveLimits(Protocol):
         """What an archive of any size may expand to."""
 
 
+@dataclass(frozen=True)
+class ExpansionLimits:
+    archive_ratio: int = 200
+    file_bytes: int = 64 * 2**20
+
+
+def most_expanded(size: int, limits: ArchiveLimits | None = None) -> int:
+    """What an archive or a compressed file of this size may expand to."""
+    limits = limits or ExpansionLimits()
+    return max(size * limits.archive_ratio, limits.file_bytes)
+
+
 class Member(NamedTuple):
     name: str
     size: int
@@ -52,22 +64,42 @@ class Member(NamedTuple):
     """Valid until the next member is listed. Raises `Rejected`."""
     members: Callable[[], Iterator[Member]]
     """The files of a member that is itself an archive. They count toward the outer one's limit."""
+    is_regular: bool = True
+    legacy_name: bool = False
+    """Its zip does not say that the name is UTF-8, though Linux and macOS write it so."""
+
+    @property
+    def path(self) -> str:
+        """The name that it would have once unpacked."""
+        name = self.name
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode() if self.legacy_name else name
+        return posixpath.normpath(name.replace("\\", "/")).lstrip("/")
 
 
 def is_archive(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
+def unpacked_places(archive: str, member: str) -> tuple[str, str]:
+    """Where a member would lie: beside its archive, or in a folder that is named for it."""
+    suffix = next(suffix for suffix in SUFFIXES if archive.lower().endswith(suffix))
+    return posixpath.join(posixpath.dirname(archive), member), f"{archive[: -len(suffix)]}/{member}"
+
+
 def _damage(code: str) -> AbstractContextManager[None]:
     return decoding(code, "the archive", "Download or pack it again, or unpack it.")
 
 
+def is_zip(file: IO[bytes]) -> bool:
+    start = file.read(4)
+    file.seek(0)
+    return start in (b"PK\3\4", b"PK\5\6")
+
+
 def _open(file: IO[bytes]) -> _Opened:
     """A `ZipFile`, or the stream of a tar's bytes. The content decides, not the name."""
-    start = file.read(8)
-    file.seek(0)
-    opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-    return opener(file) if opener else file
+    return zipfile.ZipFile(file) if is_zip(file) else unpacked(file)
 
 
 @contextmanager
@@ -75,7 +107,7 @@ def _copy_of(archive: _Opened, place: int, size: int) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as copy, ExitStack() as stack:
         with _damage("bad_archive"):
             if isinstance(archive, zipfile.ZipFile):
-                stream = stack.enter_context(_opened_in_zip(archive, archive.infolist()[place]))
+                stream = stack.enter_context(opened_in_zip(archive, archive.infolist()[place]))
             else:
                 (stream := archive).seek(place)
             for start in range(0, size, _COPY_BYTES):
@@ -93,11 +125,15 @@ class _Budget:
 
     def spend(self, nbytes: int) -> None:
         self._spent += nbytes
-        if self._spent > max(self._size * self._limits.archive_ratio, self._limits.file_bytes):
+        if self._spent > most_expanded(self._size, self._limits):
+            # Only some kinds have that setting.
+            setting = (
+                "" if type(self._limits) is ExpansionLimits else ", or raise limits.archive_ratio"
+            )
             raise Rejected(
                 "archive_too_large",
                 f"Its {self._size:,} bytes expand to {self._spent:,} or more. Unpack it if you "
-                "trust it, or raise limits.archive_ratio.",
+                f"trust it{setting}.",
             )
 
 
@@ -107,6 +143,12 @@ def members(path: Path, limits: ArchiveLimits) -> Iterator[Member]:
         with _damage("bad_archive"):
             file, budget = stack.enter_context(path.open("rb")), _Budget(path, limits)
         yield from _in_file(file, budget)
+
+
+def first_names(path: Path) -> list[str]:
+    """Of a few files, since listing a whole tar means reading all of it. Raises `Rejected`."""
+    names = (member.path for member in members(path, ExpansionLimits()))
+    return list(islice(filterfalse(is_litter, names), _FIRST_NAMES))
 
 
 def _in_file(file: IO[bytes], budget: _Budget) -> Iterator[Member]:
@@ -134,10 +176,12 @@ def _in_zip(archive: zipfile.ZipFile, budget: _Budget) -> Iterator[Member]:
     for place, info in sorted(enumerate(archive.infolist()), key=lambda entry: entry[1].filename):
         if not info.filename.endswith(("/", "\\")):
             inner = partial(_in_member, archive, place, info.file_size, budget)
-            yield Member(info.filename, info.file_size, place, partial(read, info), inner)
+            legacy = not info.flag_bits & _UTF8_NAME
+            content = partial(read, info)
+            yield Member(info.filename, info.file_size, place, content, inner, legacy_name=legacy)
 
 
-def _opened_in_zip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+def opened_in_zip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     # Python bounds the memory that unpacking takes for these two methods only.
     if info.flag_bits & 1 or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Rejected("unreadable", "It is encrypted, or packed other than by Deflate. Unpack it.")
@@ -145,7 +189,7 @@ def _opened_in_zip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]
 
 
 def _unzipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    with _damage("unreadable"), _opened_in_zip(archive, info) as file:
+    with _damage("unreadable"), opened_in_zip(archive, info) as file:
         return file.read(info.file_size)
 
 
@@ -180,11 +224,15 @@ def _in_tar(stream: IO[bytes], budget: _Budget) -> Iterator[Member]:
         if not info.isdir():
             place, read = info.offset_data, partial(_untarred, stream, info)
             inner = partial(_in_member, stream, place, info.size, budget)
-            yield Member(info.name, info.size, place, read, inner)
+            yield Member(info.name, info.size, place, read, inner, _is_regular(info))
+
+
+def _is_regular(info: tarfile.TarInfo) -> bool:
+    return info.isreg() and not info.issparse()
 
 
 def _untarred(stream: IO[bytes], info: tarfile.TarInfo) -> bytes:
-    if not info.isreg() or info.issparse():
+    if not _is_regular(info):
         raise Rejected("unreadable", "It is a link or a special file in the archive. Unpack it.")
     return _read_at(stream, info.offset_data, info.size)
 

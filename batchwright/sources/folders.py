@@ -4,11 +4,13 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from batchwright.errors import SourceError, is_machine_fault
 from batchwright.terminal import counted, say
 
+CLOCK_TICK_NS = 2 * 10**9
+"""Some file systems keep times this coarsely, so a file this young may change unseen."""
 BUILT_MARK = ".batchwright-output"
 """Marks a folder of ours, so that a source which contains it does not list it."""
 RELEASED_STATES = ".batchwright-states.json"
@@ -23,7 +25,7 @@ _TOOL_FOLDERS = frozenset(
 
 def is_litter(path: str) -> bool:
     """Whether an operating system or a tool left this here. Also for paths inside archives."""
-    return any(map(_is_litter_name, PurePosixPath(path).parts))
+    return any(map(_is_litter_name, path.split("/")))
 
 
 def _is_litter_name(name: str) -> bool:
@@ -39,6 +41,9 @@ def walk(folder: Path) -> Iterator[str]:
     gets rejected, and is mentioned, since a folder may have such a name too. Any other dead link,
     like a folder that cannot be listed, raises `SourceError`.
     """
+    if not isinstance(folder, Path):  # It is a `VirtualPath`, which has no links.
+        yield from _without_litter(list(folder.files()))
+        return
     dead: list[str] = []
     above = frozenset(map(_identity, [folder, *folder.resolve().parents]))
     yield from _walk(str(folder), "", above, dead)
@@ -47,6 +52,12 @@ def walk(folder: Path) -> Iterator[str]:
             f"Cannot follow {counted(len(dead), 'link')} in the source, such as {dead[0]}. If one "
             "led to a folder, its files are missing. Mount or restore it, or remove the link."
         )
+
+
+def _without_litter(names: list[str]) -> Iterator[str]:
+    marks = (name for name in names if name.rpartition("/")[2] == BUILT_MARK)
+    ours = tuple(name.removesuffix(BUILT_MARK) for name in marks)
+    return (name for name in names if not (name.startswith(ours) or is_litter(name)))
 
 
 def _identity(path: Path | os.DirEntry[str]) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import posixpath
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 _MOST_FOLDERS_ABOVE = 32
@@ -53,6 +53,34 @@ class IdMatcher:
         ranked: list[dict[int, int]] = [*under.values(), {}, {}]
         best, second, *_ = sorted(ranked, key=len, reverse=True)
         return [best.get(row) if len(best) > len(second) else None for row in range(len(paths))]
+
+    def namesakes(
+        self,
+        name: object,
+        folder: str = "",
+        preference: Callable[[int], tuple[bool, ...] | None] = lambda place: (),
+    ) -> list[int]:
+        """For ids whose last parts repeat: those under `folder` that the name describes best.
+
+        They share its last part, and the most of its folders. Among equals the highest `preference`
+        wins, and a preference of None rules a place out.
+        """
+        *folders, last = spelling(name).split("/")
+        fits = {
+            place: (len({*folders} & {*self.ids[place].split("/")[:-1]}), preferred)
+            for place in self._by_last_part.get(last, ())
+            if self.ids[place].startswith(spelling(folder))
+            and (preferred := preference(place)) is not None
+        }
+        best = max(fits.values(), default=None)
+        return [place for place, fit in fits.items() if fit == best]
+
+    @cached_property
+    def _by_last_part(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, name in enumerate(self.ids):
+            places[posixpath.basename(name)].append(place)
+        return places
 
     @cached_property
     def _shortened(self) -> dict[str, int]:

@@ -1,52 +1,36 @@
-"""One interface to the files of a source, whether they lie in a folder or in an archive."""
+"""The files of a source, whether that is a folder, an archive or one file, here or at a URL."""
 
-import io
 import posixpath
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from batchwright.errors import Rejected, SourceError
 from batchwright.sources import archives
-from batchwright.sources.folders import is_litter, walk
+from batchwright.sources.folders import walk
+from batchwright.sources.paths import below, inside
 from batchwright.sources.signatures import Signature, signature
 from batchwright.terminal import counted
 
 _TYPES_NAMED = 6
 
 
-class Source(ABC):
+@dataclass
+class Folder:
     """Names are relative paths with forward slashes. What tools and systems leave is left out."""
 
-    @abstractmethod
-    def names(self) -> Iterator[str]:
-        """Every file, in a stable order. Raises `SourceError` if some cannot be listed."""
-
-    @abstractmethod
-    def signature(self, name: str) -> Hashable:
-        """A value that changes whenever the file does, or None if there is no such file."""
-
-    @abstractmethod
-    def open(self, name: str) -> IO[bytes]:
-        """Raises `OSError` as `open` does, or `Rejected` for a damaged member of an archive."""
-
-
-@dataclass
-class Folder(Source):
     path: Path
 
     def names(self) -> Iterator[str]:
+        """Every file, in a stable order. Raises `SourceError` if some cannot be listed."""
         return walk(self.path)
 
     def signature(self, name: str) -> Signature:
         return signature(f"{self.path}/{name}")
 
     def open(self, name: str) -> IO[bytes]:
-        return (self.path / name).open("rb")
+        return below(self.path, name).open("rb")
 
 
 class SingleFile(Folder):
@@ -60,63 +44,23 @@ class SingleFile(Folder):
         yield self._name
 
 
-@dataclass(frozen=True)
-class ExpansionLimits:
-    archive_ratio: int = 200
-    file_bytes: int = 64 * 2**20
-
-
-@dataclass
-class Archive(Source):
-    """A zip or tar file, read in place."""
-
-    path: Path
-    limits: archives.ArchiveLimits = ExpansionLimits()
-
-    def names(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def signature(self, name: str) -> Hashable:
-        return (signature(str(self.path)), *self._members[name]) if name in self._members else None
-
-    def open(self, name: str) -> IO[bytes]:
-        if name not in self._members:
-            raise FileNotFoundError(2, "No such file in the archive", f"{self.path}/{name}")
-        version = str(signature(str(self.path)))
-        return io.BytesIO(archives.read_member(self.path, version, *self._members[name]))
-
-    @cached_property
-    def _members(self) -> dict[str, tuple[int, int]]:
-        """The place and size of each."""
-        found: dict[str, tuple[int, int]] = {}
-        try:
-            for member in archives.members(self.path, self.limits):
-                name = posixpath.normpath(member.name.replace("\\", "/")).lstrip("/")
-                if name in found:
-                    raise SourceError(f"{self.path} holds {name} twice. Pack it again.")
-                if not is_litter(name):
-                    found[name] = member.place, member.size
-        except Rejected as fault:
-            raise SourceError(f"{self.path}: {fault.message}") from None
-        size, total = self.path.stat().st_size, sum(size for _, size in found.values())
-        if total > max(size * self.limits.archive_ratio, self.limits.file_bytes):
-            raise SourceError(
-                f"{self.path} has {size:,} bytes, which expand to {total:,}. Unpack it if you "
-                "trust it."
-            )
-        return dict(sorted(found.items()))
-
-
 def files_on_disk(path: Path) -> Folder:
     """The folder or the single file at `path`. An archive counts as one file."""
     return Folder(path) if path.is_dir() else SingleFile(path)
 
 
-def open_source(path: Path, limits: archives.ArchiveLimits | None = None) -> Source:
+def is_archive_file(path: Path) -> bool:
+    return archives.is_archive(path.name) and path.is_file()
+
+
+def as_folder(path: Path) -> Path:
+    """The path itself, unless it is an archive."""
+    return inside(path) if is_archive_file(path) else path
+
+
+def open_source(path: Path) -> Folder:
     """The files of the folder or the archive at `path`, or else the one file there."""
-    if path.is_file() and archives.is_archive(path.name):
-        return Archive(path, limits or ExpansionLimits())
-    return files_on_disk(path)
+    return files_on_disk(as_folder(path))
 
 
 def count_by_type(names: Iterable[str]) -> str:

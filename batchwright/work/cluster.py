@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from batchwright.errors import BatchwrightError, MachineError, UsageError
 from batchwright.registry import kind_module
+from batchwright.sources.paths import forget_listings, path_at
 from batchwright.stages import MEASURE, STAGE_TABLE
 from batchwright.version import __version__
 from batchwright.work.guarded import Call, Done, LocalWorkers
@@ -49,9 +50,10 @@ def _fault_here(
             f"has another revision of the step {differing[0]}, and would give other results. "
             "Install the same code there, and restart it."
         )
+    forget_listings()
     for path in paths:
-        if not Path(path).exists():
-            return f"cannot see {path}. Mount it there at the same path."
+        if not path_at(path).exists():
+            return f"cannot see {path}. Mount it there at the same path, or give it access."
     return None
 
 

@@ -1,7 +1,7 @@
 """Works out the params.yaml entry for a source."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,12 @@ from batchwright.declaration import Detection
 from batchwright.errors import SourceError, UsageError
 from batchwright.registry import declaration_of, kind_modules
 from batchwright.settings import set_at, value_at
+from batchwright.sources.paths import given_path
 from batchwright.sources.source import count_by_type, open_source
-from batchwright.workspace.checking import checked_settings
-from batchwright.workspace.layout import Workspace, expanded
+from batchwright.sources.urls import check_url, is_url
+from batchwright.workspace.checking import COMMON_PATHS, checked_settings
+from batchwright.workspace.layout import Workspace
 from batchwright.workspace.params import check_name, dataset_entries, parse_yaml
-
-_COMMON_PATHS = ("metadata.file", "exclude.file")
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -29,23 +29,34 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def new_entry(
-    workspace: Workspace, name: str, source: Path, kind_name: str | None, given: dict[str, Any]
+    workspace: Workspace,
+    name: str,
+    source: str | Path,
+    kind_name: str | None,
+    given: dict[str, Any],
 ) -> tuple[dict[str, Any], Detection]:
     """A checked entry, and what was found. Paths in `given` start at the current folder."""
     check_name(name)
     entries = dataset_entries(workspace)
     if taken := next((other for other in entries if other.lower() == name.lower()), None):
         raise UsageError(
-            f"There is a dataset named {taken} already. Edit it in params.yaml, or choose "
-            "another name."
+            f"There is a dataset named {taken} already. Edit it in params.yaml, delete its "
+            "entry there and add it again, or choose another name."
         )
-    source = expanded(source).absolute()
+    for setting, url in _urls({**given, "source": str(source)}):
+        check_url(url, setting)
+    source = given_path(source)
     if not source.exists():
         raise UsageError(f"The source {source} does not exist. Check the path.")
     kind_name, detection = _detect(source, kind_name or str(given.get("kind") or ""), given)
     own = {"kind": kind_name, "source": _as_setting(workspace, source)}
     entry: dict[str, Any] = own | given | own
     _advise_on_splits(detection, given)
+    for setting in detection.settings:  # As `profile: x` is short for `profile: {name: x}`.
+        if "." in setting and isinstance(
+            short := entry.get(group := setting.partition(".")[0]), str
+        ):
+            entry[group] = {"name": short}
     for setting, value in detection.settings.items():
         if value is None:
             _remove(entry, setting)
@@ -53,15 +64,23 @@ def new_entry(
             set_at(entry, setting, value)
     detection.settings = {k: v for k, v in detection.settings.items() if v is not None}
     checked_settings(name, {**entries, name: entry})
-    for setting in (*_COMMON_PATHS, *declaration_of(kind_name).path_settings):
+    for setting in (*COMMON_PATHS, *declaration_of(kind_name).path_settings):
         if not isinstance(text := value_at(entry, setting), str):
             continue
-        if (path := expanded(text).absolute()).exists():
+        if (path := given_path(text)).exists():
             set_at(entry, setting, _as_setting(workspace, path))
         # A kind's setting may name a model or a dataset instead.
-        elif setting in _COMMON_PATHS and not workspace.resolve(text).exists():
+        elif setting in COMMON_PATHS and not workspace.resolve(text).exists():
             raise UsageError(f"{setting} names {path}, which does not exist. Check the path.")
     return entry, detection
+
+
+def _urls(values: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """Those of settings that may name a file, under whichever kind."""
+    settings = (one for name in kind_modules() for one in declaration_of(name).path_settings)
+    for setting in ("source", *COMMON_PATHS, *(settings if "://" in str(values) else ())):
+        if isinstance(text := value_at(values, setting), str) and is_url(text):
+            yield setting, text
 
 
 def _advise_on_splits(detection: Detection, given: Mapping[str, object]) -> None:
@@ -117,6 +136,8 @@ def _seen(source: Path) -> str:
 
 def _as_setting(workspace: Workspace, path: Path) -> str:
     """Relative if it is in the workspace, or was given so: then both can move together."""
-    if ".." in path.parts:
+    if is_url(str(path)):
+        return str(path)
+    if ".." in (path := Path(str(path))).parts:
         return os.path.relpath(path.parent.resolve() / path.name, workspace.root)
     return str(path.relative_to(workspace.root) if path.is_relative_to(workspace.root) else path)

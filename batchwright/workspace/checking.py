@@ -5,10 +5,12 @@ from typing import Any
 
 from batchwright.errors import UsageError, unknown
 from batchwright.registry import declaration_of, kind_modules
-from batchwright.settings import Settings, parse
+from batchwright.settings import Settings, parse, value_at
+from batchwright.sources.urls import check_url, is_url
 from batchwright.workspace.layout import Workspace
 from batchwright.workspace.params import dataset_entries
 
+COMMON_PATHS = ("metadata.file", "exclude.file")
 COMMON_WEIGHT_METHODS = ("uniform", "group", "balanced", "column")
 
 
@@ -30,6 +32,9 @@ def checked_settings(name: str, entries: Mapping[str, Any]) -> Settings:
         kind = declaration_of(entry["kind"])
     except UsageError as error:
         raise UsageError(f"{where}kind: {error}") from None
+    for setting in ("source", *COMMON_PATHS, *kind.path_settings):
+        if isinstance(text := value_at(entry, setting), str) and is_url(text):
+            check_url(text, where + setting)
     settings: Settings = parse(kind.settings_model, entry, where)
 
     def check(key: str, what: str, given: str, choices: list[str]) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from batchwright.atomic import write_atomically
 from batchwright.errors import UsageError
 from batchwright.sources.folders import RELEASED_STATES
+from batchwright.sources.paths import given_path
 from batchwright.workspace.locking import locked
 
 
@@ -92,8 +93,8 @@ class Workspace:
         write_atomically(self.local / "scripts", os.fsencode(scripts_folder()))
 
     def resolve(self, setting: str) -> Path:
-        """The place that a path in params.yaml means."""
-        return self.root / expanded(setting)
+        """The place that a path or a URL in params.yaml means. It may lead into an archive."""
+        return given_path(setting, self.root)
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from batchwright.sources.folders import CLOCK_TICK_NS
 from batchwright.sources.signatures import Signature, signature
 from batchwright.sources.source import files_on_disk
 from batchwright.stages import STAGES
 from batchwright.store.artifact import ArtifactRecord
 from batchwright.store.cache import Cache
-from batchwright.store.file_index import CLOCK_TICK_NS
 from batchwright.store.hashing import digest_of
 from batchwright.version import __version__
 

@@ -14,6 +14,7 @@ from batchwright.context import Context
 from batchwright.errors import SourceError, UsageError
 from batchwright.kinds.base import kind_of
 from batchwright.samples import Sample
+from batchwright.sources.paths import forget_listings
 from batchwright.stages import STAGE_TABLE, STAGES_WITH_SETTINGS
 from batchwright.store.artifact import RECORD, ArtifactRecord, read_record, write_record
 from batchwright.store.file_index import FileIndex
@@ -62,6 +63,7 @@ def _say_if_shrunk(context: Context, old: Path, new: Path) -> None:
 
 def is_untouched(context: Context) -> bool:
     """Whether a scan would surely give the stored manifest. It only looks at files' times."""
+    forget_listings()
     stored = read_record(context.folder / "manifest")
     if stored is None or not context.source.exists():
         return False
@@ -71,6 +73,7 @@ def is_untouched(context: Context) -> bool:
 @contextmanager
 def scanned(context: Context) -> Iterator[ArtifactRecord]:
     """The manifest of the source as it is now: the stored one, or one in a scratch folder."""
+    forget_listings()
     if not context.source.exists():
         raise SourceError(
             f"The source {context.source} does not exist. Mount or restore it, or correct "

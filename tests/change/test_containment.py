@@ -14,7 +14,9 @@ from batchwright.errors import BatchwrightError
 from batchwright.kinds.change.layouts.listing import SceneFiles
 from batchwright.kinds.change.reading.files import Files
 from batchwright.kinds.change.reading.polygons import read_polygons
+from batchwright.kinds.change.reading.rasters import gdal
 from batchwright.kinds.change.scan import scan
+from batchwright.kinds.change.scenes.scene import Window
 from batchwright.kinds.change.settings import ChangeLimits, ChangeSettings
 from tests.change.scenes import QUIET, load, noise, pair, write
 
@@ -50,8 +52,9 @@ def test_a_sidecar_cannot_hide_under_a_members_second_name(tmp_path):
         for folder in ("A", "B", "label"):
             archive.write(tmp_path / f"s/{folder}/x.tif", f"{folder}/x.tif")
         archive.writestr(hidden, VRT)
-    with pytest.raises(BatchwrightError, match="sidecar_unsafe"):
-        load(tmp_path / "s.zip")
+    with gdal():
+        raster = Files(tmp_path, ChangeLimits(), "s.zip")["A/x.tif"]
+        assert raster.masked(Window(0, 0, 2, 2)) is None and len(raster.file.files) == 1
 
 
 @pytest.mark.parametrize("driver", ["GPKG", "SQLite"])

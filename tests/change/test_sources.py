@@ -203,7 +203,7 @@ def test_formats_that_stay_out_are_named(tmp_path, name, content, said):
             KIND.detect(source, {})
 
 
-def test_scenes_are_read_within_a_zip_with_their_sidecars(tmp_path):
+def test_scenes_are_read_within_an_archive_with_their_sidecars(tmp_path):
     before, after, _ = pair(tmp_path / "s/top/train", "x.png")
     (tmp_path / "s/top/train/A/x.pgw").write_text("10\n0\n0\n-10\n5\n95\n")
     source = shutil.make_archive(tmp_path / "scenes", "zip", tmp_path / "s")
@@ -217,8 +217,9 @@ def test_scenes_are_read_within_a_zip_with_their_sidecars(tmp_path):
         load(source)
     with tarfile.open(tmp_path / "scenes.tar", "w") as archive:
         archive.add(tmp_path / "s", "s")
-    with pytest.raises(SourceError, match="Unpack it"):
-        KIND.detect(tmp_path / "scenes.tar", {})
+    assert np.array_equal(
+        load(tmp_path / "scenes.tar")[0]["video"], load(tmp_path / "s")[0]["video"]
+    )
 
 
 def test_a_kwcoco_bundle_may_be_zipped_whole(tmp_path):

@@ -77,14 +77,12 @@ def test_add_does_not_guess_what_a_key_means(detect, row, key, meaning):
 
 
 @pytest.mark.parametrize("form", ["zip", "tar", "gztar"])
-def test_an_archive_of_manifests_is_to_be_unpacked(tmp_path, form):
+def test_an_archive_of_manifests_is_read_in_place(tmp_path, form):
     (folder := tmp_path / "data").mkdir()
     (folder / "a.csv").write_text("title\ninstruction,output\nQ?,A.\n")
     packed = Path(shutil.make_archive(tmp_path / "chats", form, folder))
-    with pytest.raises(SourceError, match="Unpack it"):
-        KIND.detect(packed, {})
-    with pytest.raises(SourceError, match="Unpack it"):
-        samples_in(packed)
+    assert KIND.detect(packed, {}).summary.startswith("1 record ")
+    assert samples_in(packed) == samples_in(folder)
     for number in range(5):
         (folder / f"{number}.mid").write_bytes(b"MThd")
     assert KIND.detect(Path(shutil.make_archive(tmp_path / "songs", form, folder)), {}) is None

@@ -173,7 +173,7 @@ def test_a_csv_row_with_an_unquoted_comma_is_rejected(tmp_path):
         (ARRAY.replace('"human"', "human").encode(), "line 5: Expecting value"),
         (b"PAR1" + bytes(100), "damaged or incomplete"),
         (b"name,age\nAda,36\n", "rename.keys"),
-        (b"\x1f\x8b\x08\x00\xff\xfe\x81", "unpack"),
+        (b"\x1f\x8b\x08\x00\xff\xfe\x81", "compress it again"),
         (b"", "no records"),
     ],
 )

@@ -21,8 +21,8 @@ _SCANS = {
     **dict.fromkeys(("kwcoco", *IARPA_LAYOUTS), kwcoco.scan),
 }
 _EXPECTED = {
-    "auto": "a folder or zip with folders such as A, B and label, names with pre and post or with "
-    "dates, a table of pairs, a kwcoco manifest, or OSCD, PEO or SpaceNet 7 data",
+    "auto": "a folder or archive with folders such as A, B and label, names with pre and post or "
+    "with dates, a table of pairs, a kwcoco manifest, or OSCD, PEO or SpaceNet 7 data",
     "table": "as its source a table with the columns before and after, and at least one row",
     "pattern": "images that fit patterns.before and patterns.after, such as images/{id}_pre.png",
     "levir_cd": "images in folders such as A and B (`folders` takes other names)",

@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from batchwright.errors import Rejected, SourceError
 from batchwright.kinds.conversations.batches.base import Rendered
 from batchwright.kinds.conversations.batches.items import ConversationItems, ItemContents
+from batchwright.kinds.conversations.manifests.packed import root_of
 from batchwright.kinds.conversations.measure import FINAL_CODES, Judge
 from batchwright.kinds.conversations.profiles.base import EncodedRecord
 from batchwright.kinds.conversations.profiles.choosing import format_warnings
@@ -22,12 +22,13 @@ from batchwright.kinds.conversations.scan import ManifestScan
 from batchwright.kinds.conversations.settings import ConversationSettings
 from batchwright.loading.identity import OPTION, digest_of_arrays, settings_content
 from batchwright.settings import parse
+from batchwright.sources.paths import given_path
 from batchwright.store.hashing import digest_of
 from batchwright.store.strings import Strings, pack_strings
 
 StrPath = str | os.PathLike[str]
 _SECTIONS = (
-    *("fixes", "rename", "limits", "allow_outside_root", "dummy_image"),
+    *("fixes", "rename", "limits", "allow_outside_root", "read_packed", "dummy_image"),
     *("objective", "text_prompts", "system_prompt", "train_on"),
 )
 _DECIDING = (
@@ -44,9 +45,9 @@ class ConversationDataset(ConversationItems):
     """`dataset[i]` gives the tensors of record `i`, or raises `Rejected`.
 
     `settings` are those under `profile`, such as `patch_size`, and also `fixes`, `rename`,
-    `limits`, `allow_outside_root`, `dummy_image`, `objective`, `text_prompts`, `system_prompt`
-    and `train_on`. `profile` is a name or a mapping. Under the objective `text`, an item is one
-    window of a record, so every record is tokenised at once to count them.
+    `limits`, `allow_outside_root`, `read_packed`, `dummy_image`, `objective`, `text_prompts`,
+    `system_prompt` and `train_on`. `profile` is a name or a mapping. Under the objective `text`, an
+    item is one window of a record, so every record is tokenised at once to count them.
     """
 
     kind, split = "conversations", "train"
@@ -67,12 +68,10 @@ class ConversationDataset(ConversationItems):
         profile = {**({"name": profile} if isinstance(profile, str) else profile), **settings}
         values = {**_plain(given), "kind": self.kind, "pad_token": pad_token}
         self._settings = chosen = parse(ConversationSettings, values | {"profile": _plain(profile)})
-        if not (source := _resolve(chosen.source)).exists():
+        if not (source := given_path(chosen.source)).exists():
             raise SourceError(f"The manifest {source} does not exist. Correct its path.")
-        self._root = source if source.is_dir() else source.parent
-        if chosen.media_root is not None:
-            self._root = _resolve(chosen.media_root)
-        self._content, self._warned = model_content(chosen, _resolve), set[str]()
+        self._root = root_of(source, given_path(chosen.media_root) if chosen.media_root else None)
+        self._content, self._warned = model_content(chosen, given_path), set[str]()
         layout, scan = self._judge.encoder.layout, ManifestScan(source, self._root, chosen)
         records, kinds = self._read_manifest(scan)
         if chosen.dummy_image:
@@ -83,7 +82,7 @@ class ConversationDataset(ConversationItems):
         if self.objective == "text":
             self._cut_into_windows()
         remarks = [*scan.warnings, *scan.finding_warnings()]
-        for warning in (*format_warnings(chosen, _resolve), *remarks):
+        for warning in (*format_warnings(chosen, given_path), *remarks):
             warnings.warn(warning, stacklevel=2)
 
     def _read_manifest(self, scan: ManifestScan) -> tuple[np.ndarray, set[str]]:
@@ -183,10 +182,6 @@ class ConversationDataset(ConversationItems):
 
 def _rows(encoded: EncodedRecord) -> list[np.ndarray]:
     return np.hsplit(encoded.tokens, np.cumsum(encoded.sizes[:-1], dtype=int))
-
-
-def _resolve(path: str) -> Path:
-    return Path(path).expanduser().absolute()
 
 
 def _plain(values: Mapping[str, object]) -> JsonObject:

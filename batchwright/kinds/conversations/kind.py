@@ -12,6 +12,7 @@ from batchwright.findings import Constraint, Finding
 from batchwright.kinds.base import Detection, Kind
 from batchwright.kinds.conversations import checks, duplicates
 from batchwright.kinds.conversations import shards as storing
+from batchwright.kinds.conversations.manifests.packed import root_of
 from batchwright.kinds.conversations.measure import Measured, encoder_of, measure
 from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.profiles.model_files import model_content, model_setting
@@ -34,7 +35,7 @@ class Conversations(Kind[ConversationSettings, Record, Measured]):
     codes = checks.CODES
     uses: ClassVar[Mapping[str, Sequence[str]]] = {
         "manifest": (
-            *("media_root", "allow_outside_root", "rename", "text_prompts"),
+            *("media_root", "allow_outside_root", "read_packed", "rename", "text_prompts"),
             *("limits.record_bytes", "limits.nesting"),
         ),
         "measure": (
@@ -57,9 +58,8 @@ class Conversations(Kind[ConversationSettings, Record, Measured]):
         return detect(source, given)
 
     def root(self, context: Step) -> Path:
-        if context.settings.media_root is None:
-            return super().root(context)
-        return context.workspace.resolve(context.settings.media_root)
+        named = context.settings.media_root
+        return root_of(context.source, None if named is None else context.workspace.resolve(named))
 
     def gather(self, context: Step, borrow: Callable[[str, str], Path]) -> dict[str, bytes]:
         from batchwright.kinds.conversations.scan import gathered_inputs

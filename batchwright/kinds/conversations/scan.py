@@ -17,6 +17,7 @@ from batchwright.kinds.conversations.manifests import placeholders, unread
 from batchwright.kinds.conversations.manifests.bare_text import BareText
 from batchwright.kinds.conversations.manifests.json_text import Row
 from batchwright.kinds.conversations.manifests.locating import MediaLocator
+from batchwright.kinds.conversations.manifests.packed import opened
 from batchwright.kinds.conversations.manifests.parts import ManifestFile, Parts, names_for
 from batchwright.kinds.conversations.manifests.paths import MediaRoot
 from batchwright.kinds.conversations.manifests.turn_checks import checked
@@ -31,6 +32,7 @@ from batchwright.kinds.conversations.records import (
     sources_of,
 )
 from batchwright.samples import Sample, split_in_path, split_named
+from batchwright.sources.paths import below
 from batchwright.store.manifest import valid_unicode
 from batchwright.terminal import counted
 
@@ -67,6 +69,7 @@ class ManifestScan:
     """One reading of a source. `warnings` is complete once `samples` has ended."""
 
     def __init__(self, source: Path, root: Path, settings: ConversationSettings) -> None:
+        source = opened(source)
         self._source, self._settings = source, settings
         if not root.is_dir():
             raise UsageError(f"media_root names {root}, which is not a folder. Correct it.")
@@ -111,7 +114,8 @@ class ManifestScan:
     def rows(self, name: str) -> Generator[Row]:
         """The rows of one manifest file as they were parsed, each with its place."""
         folder = self._source if self._source.is_dir() else self._source.parent
-        return ManifestFile(folder / name, name, self._settings, names_for(folder, name, {})).rows()
+        names = names_for(folder, name, {})
+        return ManifestFile(below(folder, name), name, self._settings, names).rows()
 
     def split_of(self, file: ManifestFile) -> str | None:
         """The name of a lone manifest gives none."""
@@ -178,7 +182,7 @@ class ManifestScan:
         conversation, findings = checked(conversation, self._settings.fixes.literal_tags)
         sample.findings += [*findings, *unread.key_findings(fields, imported, doubts)]
         if conversation.images or conversation.videos:
-            subfolder = "" if self._settings.media_root else posixpath.dirname(file.name)
+            subfolder = "" if self._settings.media_root else file.media_folder
             conversation = self.media.located(conversation, sample, subfolder)
         record = conversation.spec()
         check_record(record)

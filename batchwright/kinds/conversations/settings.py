@@ -318,6 +318,11 @@ class ConversationSettings(Settings):
     allow_outside_root: bool = Field(
         False, description="Accepts paths of images and videos that lead out of `media_root`."
     )
+    read_packed: bool = added(
+        False,
+        description="Looks for missing media inside the archives beside them, and reads compressed "
+        "or archived manifests even beside plain ones.",
+    )
     store: Literal["pixels", "source"] = Field(
         "pixels",
         description="With `pixels`, resized images and frames are stored, so training decodes "

@@ -14,11 +14,13 @@ import numpy as np
 from batchwright.display import Excerpt, Faulty, Mark, Picture, Remark, SourceBlock
 from batchwright.errors import Rejected
 from batchwright.findings import Finding
+from batchwright.kinds.conversations.manifests.packed import opened
 from batchwright.kinds.conversations.media.sources import Decoding, open_source
 from batchwright.kinds.conversations.media.visuals import see_image
 from batchwright.kinds.conversations.records import EMBEDDED, SPEAKERS, Record, label_of
 from batchwright.kinds.conversations.scan import ManifestScan
 from batchwright.kinds.source_view import as_png, blamed, marks_in
+from batchwright.sources.paths import below
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:
@@ -95,7 +97,7 @@ def _media(
             else [(frames[n], False) for n in _spread(len(frames))]
         )
     if not record:  # It was rejected while its files were being looked for.
-        listed = [(file, False) for file in sample.files if (root / file).is_file()]
+        listed = [(file, False) for file in sample.files if below(root, file).is_file()]
     listed = [entry for entry in listed if entry[0] in own or entry[0].startswith(EMBEDDED)]
     for source, is_video in listed[:_MEDIA_SHOWN]:
         label = label_of(source)
@@ -135,10 +137,8 @@ def _spread(count: int) -> list[int]:
 def _in_manifest(
     name: str, place: str, findings: Sequence[Finding], context: Context[ConversationSettings]
 ) -> Iterator[SourceBlock]:
-    path, caption = (
-        context.source / name if context.source.is_dir() else context.source,
-        f"{name}, {place}",
-    )
+    source, caption = opened(context.source), f"{name}, {place}"
+    path = below(source, name) if source.is_dir() else source
     if not path.is_file():
         yield Remark(f"It was read from {caption}, and that file is gone.")
         return

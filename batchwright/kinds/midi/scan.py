@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
-from batchwright.errors import Rejected, SourceError
+from batchwright.errors import Rejected, SourceError, decoding
 from batchwright.findings import Finding
 from batchwright.kinds.midi.layouts import listing_files, listings
 from batchwright.kinds.midi.layouts.split_folders import split_by_folder
@@ -23,7 +23,7 @@ from batchwright.terminal import counted
 
 EXTENSIONS = (".mid", ".midi", ".kar", ".rmi", ".smf")
 _TABLES = (".parquet", ".arrow", ".feather")
-_MAY_HIDE_MIDI = (".7z", ".rar", ".gz", ".bz2", ".xz", ".zst")
+_MAY_HIDE_MIDI = (".7z", ".rar", ".gz", ".bz2", ".xz", ".zst", ".tzst")
 
 
 class PieceSpec(TypedDict, total=False):
@@ -49,12 +49,16 @@ def is_table(name: str) -> bool:
     return name.lower().endswith(_TABLES)
 
 
+def _is_zstd(name: str) -> bool:
+    return name.lower().endswith(archives.ZSTD_SUFFIXES)
+
+
 def _name_of(member: archives.Member) -> str:
     return posixpath.normpath(member.name.replace("\\", "/")).lstrip("/")
 
 
 def is_embedded(sample: Sample[PieceSpec]) -> bool:
-    return "row" in sample.spec or "within" in sample.spec
+    return "row" in sample.spec or "within" in sample.spec or _is_zstd(sample.files[0])
 
 
 def root_of(source: Path) -> Path:
@@ -90,14 +94,17 @@ class PieceFinder:
 
     @cached_property
     def _reads_embedded(self) -> bool:
-        """Tables and inner archives never join plain files unasked: that would change a dataset."""
+        """Tables, inner and zstd archives never join plain files unasked, changing a dataset."""
         return self.embedded or not any(map(is_midi, self._plain_names()))
+
+    def _opens(self, name: str) -> bool:
+        return archives.is_archive(name) and (not _is_zstd(name) or self._reads_embedded)
 
     def _plain_names(self) -> Iterator[str]:
         root = root_of(self.source)
         for file in files_on_disk(self.source).names():
             yield file
-            if archives.is_archive(file):
+            if archives.is_archive(file) and not _is_zstd(file):
                 with suppress(Rejected):
                     names = map(_name_of, archives.members(root / file, self.limits))
                     yield from (name for name in names if not is_litter(name))
@@ -108,7 +115,7 @@ class PieceFinder:
             try:
                 if is_midi(file):
                     yield Sample(file, [file]), None
-                elif archives.is_archive(file):
+                elif self._opens(file):
                     members = archives.members(root / file, self.limits)
                     yield from self._in_archive(members, file, f"{file}/" * is_folder, [])
                 elif is_table(file):
@@ -131,7 +138,7 @@ class PieceFinder:
             is_listing = self.listings is not None and listing_files.may_be_listing(name)
             if is_litter(name):
                 continue
-            if not (is_midi(name) or archives.is_archive(name)):
+            if not (is_midi(name) or self._opens(name)):
                 self.passed_over.append(prefix + name)
                 if is_table(name) and not self.notes:
                     self.notes.append(
@@ -160,7 +167,7 @@ class PieceFinder:
                 sample.findings = [Finding(fault.code, fault.message)]
             if not is_listing or sample.findings:  # One that cannot be read may hold the splits.
                 yield sample, content
-            elif self.listings is not None and content and listing_files.mentions_splits(content):
+            elif self.listings is not None and content and listing_files.is_listing(content, name):
                 self.listings[prefix + name] = content
 
     def _in_inner_archive(
@@ -227,7 +234,12 @@ def read_sample(sample: Sample[PieceSpec], root: Path, limits: Limits) -> bytes:
     if "place" in spec:
         within = spec.get("within", ())
         return archives.read_member(path, sample.digests[0], spec["place"], spec["size"], within)
-    return read_file(path, limits)
+    if isinstance(path, Path):
+        return read_file(path, limits)
+    with decoding("unreadable", "the file", "Check that it exists and may be read."):
+        if (size := path.stat().st_size) > limits.file_bytes:
+            raise too_large("It has", size, limits)
+        return path.read_bytes()
 
 
 def list_samples(
@@ -261,6 +273,8 @@ def list_samples(
         warn(
             f"Passed over {count_by_type(packed)}, such as {packed[0]}. To read any MIDI files "
             "inside, unpack them, or pack them as zip or tar."
+            + " For a .tar.zst, set embedded to true."
+            * any(map(_is_zstd, packed))
         )
     if passed_over is not None:
         passed_over += [name for name in finder.passed_over if name not in tables]

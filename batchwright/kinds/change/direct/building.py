@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, wraps
-from pathlib import Path
 from typing import ParamSpec
 
 import numpy as np
@@ -29,6 +28,7 @@ from batchwright.kinds.change.settings import IARPA_LAYOUTS, LAYOUTS, ChangeSett
 from batchwright.loading.identity import settings_content
 from batchwright.samples import SPLITS, checked_split
 from batchwright.settings import described_settings, set_at, value_at, with_defaults
+from batchwright.sources.paths import given_path, path_at
 from batchwright.store.hashing import digest_of
 from batchwright.store.strings import Strings, pack_strings
 from batchwright.workspace import Workspace
@@ -136,7 +136,7 @@ def build_dataset(
     _override(entry, _by_path(settings))
     checked = _checked(entry)
     notes: list[str] = []
-    listing = SceneFiles(Path(checked.source), checked, notes.append)
+    listing = SceneFiles(path_at(checked.source), checked, notes.append)
     if not listing.source.exists():
         raise SourceError(f"{listing.source} does not exist. Correct overwrite_dset_dir.")
     layout = find_layout(listing)
@@ -202,7 +202,7 @@ def _entry(name: str, folder: str | os.PathLike[str] | None) -> dict[str, object
         raise unknown("dataset or layout", name, [*entries, *LAYOUTS])
     entry = entries.get(name) or {"kind": "change", "layout": name}
     if folder is not None:
-        entry["source"] = str(Path(folder).expanduser().absolute())
+        entry["source"] = str(given_path(folder))
     elif workspace and isinstance(source := entry.get("source"), str):
         entry["source"] = str(workspace.resolve(source))
     else:

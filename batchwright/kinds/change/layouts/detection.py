@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from batchwright import terminal
@@ -18,19 +17,23 @@ from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.settings import fields_of, parse
 from batchwright.sources import archives
-from batchwright.sources.source import ExpansionLimits
+from batchwright.sources.source import is_archive_file
 
 _FINDING_THE_LAYOUT = ("layout", "folders", "patterns", "polygons", "sensors")
 _OF_OTHER_KINDS = (".json", ".jsonl", ".csv", ".parquet", ".mid", ".midi")
-_MEMBERS_SEEN = 200
+_ARCHIVES_SEEN = 3
 
 
 def detect(source: Path, given: Mapping[str, object]) -> Detection | None:
     notes: list[str] = []
     # Only these at first, since the other settings may be meant for another kind.
     first = {key: given[key] for key in _FINDING_THE_LAYOUT if key in given}
-    listing = SceneFiles(source, _settings(first), notes.append)
-    if not (layout := find_layout(listing)):
+    if _is_tar_without_images(source):
+        return None
+    listing = SceneFiles(source, _settings(first), notes.append, _ARCHIVES_SEEN)
+    if (layout := find_layout(listing)) and any(map(archives.is_archive, listing.paths)):
+        layout = find_layout(listing := SceneFiles(source, listing.settings, notes.append))
+    if not layout:
         _name_what_is_not_read(listing)
         return None
     listing.settings = settings = _settings(
@@ -72,6 +75,14 @@ def _settings(values: Mapping[str, object]) -> ChangeSettings:
     return parse(ChangeSettings, {**values, "kind": "change", "source": "."})
 
 
+def _is_tar_without_images(source: Path) -> bool:
+    """By its start, which spares reading all of another kind's archive."""
+    if is_archive_file(source) and source.suffix.lower() != ".zip":
+        with suppress(Rejected):
+            return not any(is_image(n) or n.endswith(".hdr") for n in archives.first_names(source))
+    return False
+
+
 def _name_what_is_not_read(listing: SceneFiles) -> None:
     """`add` shows these errors only if no other kind claims the source."""
     source = listing.source
@@ -80,14 +91,6 @@ def _name_what_is_not_read(listing: SceneFiles) -> None:
     for name in listing.paths if source.is_dir() and listing.images else ():
         if "/" not in name and table.lists_pairs(listing, name):
             raise SourceError(f"{source / name} lists pairs of images. Make that the source.")
-    if source.is_file() and archives.is_archive(source.name) and not listing.paths:
-        with suppress(Rejected):
-            members = islice(archives.members(source, ExpansionLimits()), _MEMBERS_SEEN)
-            if any(is_image(member.name) for member in members):
-                raise SourceError(
-                    f"{source} holds images, and scenes are read only from folders and zip "
-                    "archives. Unpack it."
-                )
 
 
 def _require_no_other_kind(listing: SceneFiles) -> None:

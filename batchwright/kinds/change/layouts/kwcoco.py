@@ -20,6 +20,7 @@ from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.kinds.change.settings import IARPA_LAYOUTS, Categories
 from batchwright.samples import SPLITS, Sample, split_in_path
 from batchwright.sources.folders import is_litter
+from batchwright.sources.paths import below
 from batchwright.terminal import counted
 
 _IARPA = {"train_data.kwcoco.json": "train", "vali_data.kwcoco.json": "valid"}
@@ -150,7 +151,7 @@ def _manifests(listing: SceneFiles, layout: str) -> dict[str, str | None]:
 
 
 def _read(name: str, listing: SceneFiles) -> Manifest:
-    path, limit = listing.root / name, listing.settings.limits.json_bytes
+    path, limit = below(listing.root, name), listing.settings.limits.json_bytes
     listing.used.add(name)
     try:
         manifest = json.loads(listing.content(name) if listing.archive else _content(path, limit))
@@ -183,10 +184,12 @@ def _content(path: Path, limit: int) -> bytes:
                 f"{path.name} holds {size:,} bytes, and limits.json_bytes is {limit:,}. Raise that."
             )
 
-    if not zipfile.is_zipfile(path):
+    with path.open("rb") as file:
+        is_zip = zipfile.is_zipfile(file)
+    if not is_zip:
         check(path.stat().st_size)
         return path.read_bytes()
-    with zipfile.ZipFile(path) as archive:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
         members = [m for m in archive.infolist() if m.filename.lower().endswith(".json")]
         members = [member for member in members if not is_litter(member.filename)]
         if len(members) != 1:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from itertools import islice
+from pathlib import Path, PurePosixPath
 
 from batchwright.errors import Rejected, SourceError, UsageError, is_machine_fault
 from batchwright.findings import Finding
@@ -14,8 +15,11 @@ from batchwright.kinds.change.layouts.names import envi_headers, is_image, is_ve
 from batchwright.kinds.change.scenes.spec import FrameSpec, SceneSpec
 from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.samples import Sample
-from batchwright.sources.source import Archive, Folder, Source, count_by_type
+from batchwright.sources import archives
+from batchwright.sources.paths import below, inside
+from batchwright.sources.source import Folder, as_folder, count_by_type, is_archive_file
 from batchwright.sources.text import decode_text
+from batchwright.sources.urls import is_url
 from batchwright.terminal import counted
 
 # Notes for people, and the files of a workspace that shares the folder.
@@ -31,6 +35,8 @@ class SceneFiles:
     source: Path
     settings: ChangeSettings
     warn: Callable[[str], None]
+    most_archives: int | None = None
+    """How many of a folder's archives are listed, for a first look at a source of any kind."""
     used: set[str] = field(default_factory=set)
     """The files that a scene names, or that the layout has read."""
     _folders: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -41,16 +47,27 @@ class SceneFiles:
 
     @cached_property
     def archive(self) -> str | None:
-        """The source's name, if it is a zip that holds images and not just a manifest."""
+        """The source's name, if it is an archive that holds images and not just a manifest."""
         with suppress(SourceError):  # A manifest has limits of its own, and `paths` raises again.
             return self.source.name if not self.source.is_dir() and self.images else None
         return None
 
     @cached_property
     def paths(self) -> dict[str, None]:
-        """The files of a source folder or zip, in order."""
-        listable = self.source.is_dir() or isinstance(self._files, Archive)
-        return dict.fromkeys(self._files.names() if listable else ())
+        """The files of a source folder or archive, in order.
+
+        In a folder with no images of its own, an archive of images counts as a folder.
+        """
+        if not self.source.is_dir():
+            return dict.fromkeys(self._files.names() if is_archive_file(self.source) else ())
+        names = list(self._files.names())
+        if any(map(is_image, names)):
+            return dict.fromkeys(names)
+        packed = filter(archives.is_archive, names)
+        opened = set(filter(self._holds_images, islice(packed, self.most_archives)))
+        return dict.fromkeys(
+            path for name in names for path in (self._members(name) if name in opened else [name])
+        )
 
     @cached_property
     def images(self) -> dict[str, None]:
@@ -70,6 +87,23 @@ class SceneFiles:
     def exists(self, path: str) -> bool:
         folder, name = posixpath.split(path)
         return path in self.paths if self.archive else name in self._names_in(folder)
+
+    def matching(self, wildcard: str) -> list[str]:
+        """The files that fit a path in which `*` stands for any part of one name."""
+        first, *parts = wildcard.split("/")
+        found, parts = ([""], [first, *parts]) if first else (["/"], parts)
+        for part in filter(None, parts):
+            fits = re.compile(
+                ("" if part[0] == "." else r"(?!\.)") + ".*".join(map(re.escape, part.split("*")))
+            )
+            found = [
+                posixpath.join(folder, name)
+                for folder in found
+                for name in (
+                    filter(fits.fullmatch, self._names_in(folder)) if "*" in part else [part]
+                )
+            ]
+        return sorted(str(PurePosixPath(path)) for path in found if self.exists(path))
 
     def start(self, path: str) -> bytes:
         """The first bytes of a file, or none if it cannot be read."""
@@ -123,6 +157,8 @@ class SceneFiles:
         paths = self.paths if self.archive or self.source.is_dir() else ()
         if unused := [p for p in paths if p not in self.used and not _NO_DATA.fullmatch(p)]:
             advice = "If any are images or labels, name them under `folders` or `patterns`."
+            if any(path.lower().endswith((".geojson", ".gpkg", ".shp")) for path in unused):
+                advice += " Name one file of polygons for all scenes in polygons.file."
             self.warn(
                 f"Passed over {count_by_type(unused)}, such as {unused[0]}. "
                 f"{self.unsupported(unused) or advice}"
@@ -146,9 +182,16 @@ class SceneFiles:
         return ""
 
     @cached_property
-    def _files(self) -> Source:
-        zipped = self.source.suffix.lower() == ".zip" and self.source.is_file()
-        return Archive(self.source) if zipped else Folder(self.root)
+    def _files(self) -> Folder:
+        return Folder(inside(self.source) if is_archive_file(self.source) else self.root)
+
+    def _holds_images(self, archive: str) -> bool:
+        with suppress(Rejected):
+            return any(map(is_image, archives.first_names(self.root / archive)))
+        return "kwcoco" not in archive  # Listing it says what is wrong with it.
+
+    def _members(self, archive: str) -> list[str]:
+        return [f"{archive}/{name}" for name in Folder(inside(self.root / archive)).names()]
 
     def _sidecars(self, path: str) -> list[str]:
         if self.archive:
@@ -165,7 +208,9 @@ class SceneFiles:
         """A table or a manifest may name folders that `paths` does not cover."""
         if folder not in self._folders:
             try:
-                self._folders[folder] = frozenset(p.name for p in (self.root / folder).iterdir())
+                self._folders[folder] = frozenset(
+                    p.name for p in as_folder(below(self.root, folder)).iterdir()
+                )
             except (OSError, ValueError) as error:
                 if is_machine_fault(error):
                     raise
@@ -176,15 +221,22 @@ class SceneFiles:
         try:
             with self._files.open(path) as file:
                 return file.read(size)
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
+            if is_machine_fault(error):
+                raise
             raise SourceError(f"Cannot read {path}: {error.strerror}. Mend or remove it.") from None
-        except Rejected as fault:
-            raise SourceError(f"{path}: {fault.message}") from None
 
     def _shared(self, setting: str, path: str | None) -> str | None:
-        if path and not self.exists(path := posixpath.normpath(path)):
+        if not path:
+            return None
+        if is_url(path):
+            path = path.removeprefix(f"{self.root}/")
+        if is_url(path) or not self.exists(path := posixpath.normpath(path)):
             raise SourceError(
                 f"{setting} names {path}, which is not in {self.archive or self.root}. Give its "
                 "path from there."
             )
+        if path.startswith(("/", "../")):  # It may lead back into the source.
+            own = posixpath.relpath(str(self.root / path), str(self.root))
+            self.used.update([own, *self._sidecars(own)])
         return path

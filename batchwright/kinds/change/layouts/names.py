@@ -4,9 +4,6 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
-
-from batchwright.errors import is_machine_fault
 
 RGB = ("B04", "B03", "B02")
 ALL_BANDS = (*(f"B{number:02}" for number in range(1, 13)), "B8A")
@@ -49,15 +46,6 @@ def expand_bands(channels: str) -> Iterator[str]:
             yield from (f"{found['stem']}.{number}" for number in numbers)
         else:
             yield part
-
-
-def is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError as error:  # Such as a name that the file system cannot hold.
-        if is_machine_fault(error):
-            raise
-        return False
 
 
 def is_image(path: str) -> bool:

@@ -8,7 +8,7 @@ from batchwright.findings import Finding
 from batchwright.kinds.change.layouts.listing import SceneFiles
 from batchwright.kinds.change.layouts.names import is_image, without_suffix
 from batchwright.samples import SPLITS, split_in_path, split_named
-from batchwright.sources.matching import spelling
+from batchwright.sources.matching import IdMatcher, spelling
 from batchwright.terminal import counted
 
 _PREFIX = re.compile(r"([A-Za-z]+)[-_ \d]")
@@ -30,9 +30,7 @@ class GivenSplits:
         self._unused: list[str] = []
         self._unlisted: list[str] = []
         self._twice: list[str] = []
-        self._named: dict[str, list[str]] = defaultdict(list)
-        for scene in folders:
-            self._named[scene.rpartition("/")[2]].append(scene)
+        self._scenes, self._matcher = list(folders), IdMatcher(folders)
         for home, split, line in self._lines():
             scenes = self._scenes_of(line, home, split)
             self._unused += [] if scenes else [line.rpartition("/")[2]]
@@ -110,14 +108,11 @@ class GivenSplits:
 
     def _scenes_of(self, line: str, home: str, split: str) -> list[str]:
         """Names repeat between folders, so a line means the scenes that it describes best."""
-        *folders, name = line.split("/")
-        scenes = [scene for scene in self._named.get(name, ()) if scene.startswith(home)]
-        if written := split_in_path("/".join(folders)):
-            scenes = [scene for scene in scenes if self._by_folder(scene) in (None, written)]
+        written = split_in_path(line.rpartition("/")[0])
 
-        def fit(scene: str) -> tuple[int, bool, bool]:
-            own = self._by_folder(scene)
-            return len({*folders} & {*scene.split("/")[:-1]}), own == split, own in (None, "train")
+        def preference(place: int) -> tuple[bool, bool] | None:
+            own = self._by_folder(self._scenes[place])
+            is_contradicted = written and own not in (None, written)
+            return None if is_contradicted else (own == split, own in (None, "train"))
 
-        best = max(map(fit, scenes), default=None)
-        return [scene for scene in scenes if fit(scene) == best]
+        return [self._scenes[place] for place in self._matcher.namesakes(line, home, preference)]

@@ -1,11 +1,9 @@
 """A table with a row for each pair, which names the pair's files."""
 
-import glob
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from batchwright.errors import SourceError, UsageError
 from batchwright.findings import Finding
@@ -16,6 +14,7 @@ from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.samples import SPLITS, Sample, split_named
 from batchwright.sources.matching import spelling
 from batchwright.sources.tables import Columns, MissingColumn, read_side_table
+from batchwright.sources.urls import is_url
 from batchwright.terminal import counted
 
 _OWN = (*ROLES, "id", "split")
@@ -106,15 +105,15 @@ def _files(listing: SceneFiles, cell: object) -> list[str]:
         return [file for member in cell for file in _files(listing, member)]
     if cell is None or not (text := str(cell).strip()):
         return []
+    if is_url(text):  # Only what lies beside the table is fetched.
+        text = text.removeprefix(f"{listing.root}/")
     for path in (text, spelling(text)):
         if listing.exists(path):
             return [posixpath.normpath(path)]
     if len(parts := re.split("[;|]", text)) > 1:
         return _files(listing, parts)
-    if "*" in text:
-        wildcard = "*".join(map(glob.escape, spelling(text).split("*")))
-        if found := sorted(filter(is_image, glob.glob(wildcard, root_dir=listing.root))):  # noqa: PTH207
-            return [Path(path).as_posix() for path in found]
+    if "*" in text and (found := list(filter(is_image, listing.matching(spelling(text))))):
+        return found
     return [spelling(text)]
 
 

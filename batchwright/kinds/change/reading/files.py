@@ -1,29 +1,21 @@
-"""Opens the files of a scene, in a folder or a zip, and lets GDAL go no further than those."""
+"""Opens the files of a scene, wherever they lie, and lets GDAL go no further than those."""
 
 import io
 import json
-import os
 from collections.abc import Hashable
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from batchwright.errors import Rejected, decoding
-from batchwright.kinds.change.layouts.names import is_file, opened_as_rasters
-from batchwright.kinds.change.reading.rasters import Raster, is_in_zip, too_large
+from batchwright.kinds.change.layouts.names import opened_as_rasters
+from batchwright.kinds.change.reading.rasters import Raster, too_large
 from batchwright.kinds.change.settings import ChangeLimits
-from batchwright.sources.signatures import signature
-from batchwright.sources.source import Archive, Folder, Source
+from batchwright.sources.paths import below, inside, is_file, signature
 
 # GDAL opens a sidecar with whichever driver claims its content, and a VRT or the description of a
 # web service would have it read other files and URLs.
 _TIFF, _ERDAS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), b"EHFA_HEADER_TAG\0"
 _NOT_READ = {b"<VRTDataset": "a VRT", b"\x89HDF": "HDF5"}
-
-
-@lru_cache(2)
-def _archive(path: Path, _version: Hashable) -> Archive:
-    return Archive(path)
 
 
 class Files:
@@ -32,8 +24,8 @@ class Files:
     def __init__(
         self, root: Path, limits: ChangeLimits, archive: str | None = None, most_open: int = 128
     ) -> None:
-        self._root, self.limits, self._most_open = root, limits, most_open
-        self._zip = root / archive if archive else None
+        self._root = inside(root / archive) if archive else root
+        self.limits, self._most_open = limits, most_open
         self._open: dict[str, Raster] = {}
 
     def __getitem__(self, name: str) -> Raster:
@@ -44,11 +36,11 @@ class Files:
         return self._open[name]
 
     def exists(self, name: str) -> bool:
-        return self._source.signature(name) is not None if self._zip else is_file(self._root / name)
+        return is_file(str(self._path(name)))
 
     def version(self, name: str) -> Hashable:
         """Differs between files, and changes when this one does."""
-        return self._zip or self._root, name, self._source.signature(name)
+        return self._root, name, signature(str(self._path(name)))
 
     def size(self, name: str) -> int:
         with self._opened(name) as file:
@@ -66,37 +58,24 @@ class Files:
         with decoding("annotation_invalid", name, "Export it again as GeoJSON."):
             return json.loads(content)
 
-    @property
-    def _source(self) -> Source:
-        return _archive(self._zip, signature(str(self._zip))) if self._zip else Folder(self._root)
-
     def _require(self, name: str) -> None:
         if not self.exists(name):
             raise Rejected(
                 "file_missing", f"{name} does not exist. Restore it, or correct its name."
             )
 
-    def _opened(self, name: str) -> io.BufferedIOBase:
+    def _opened(self, name: str) -> IO[bytes]:
         self._require(name)
         with decoding("unreadable_media", name, "Make it readable, or export it again."):
-            try:
-                return self._source.open(name)  # type: ignore[return-value]
-            except Rejected as fault:
-                raise Rejected("unreadable_media", f"{name}: {fault.message}") from None
+            return self._path(name).open("rb")
 
-    def _path(self, name: str) -> str:
-        """As GDAL is given it."""
-        return f"/vsizip/{self._zip.absolute()}/{name}" if self._zip else str(self._root / name)
-
-    def _gdal_finds(self, name: str) -> bool:
-        """It also opens folders, and knows a zip's member by a second name that it may carry."""
-        path = self._path(name)
-        return is_in_zip(path) if self._zip else os.path.exists(path)  # noqa: PTH110
+    def _path(self, name: str) -> Path:
+        return below(self._root, name)
 
     def _require_safe_sidecars(self, name: str) -> None:
         """A sidecar is opened as an image, so it may have sidecars of its own."""
         for sidecar in opened_as_rasters(name):
-            if not self._gdal_finds(sidecar):
+            if signature(str(self._path(sidecar))) is None:  # GDAL also opens folders.
                 continue
             start = None
             if self.exists(sidecar):

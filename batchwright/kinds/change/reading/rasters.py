@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 import rasterio
@@ -14,6 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from batchwright.errors import Rejected
 from batchwright.kinds.change.reading.placement import Placement
+from batchwright.kinds.change.reading.ranges import open_virtual, raising_faults
 from batchwright.kinds.change.scenes.scene import Window
 from batchwright.kinds.change.settings import ChangeLimits
 
@@ -32,7 +34,7 @@ _PROBE_SIDE = 64
 @contextmanager
 def gdal() -> Iterator[None]:
     """Surrounds all reading."""
-    with rasterio.Env(**_OPTIONS), warnings.catch_warnings():
+    with rasterio.Env(**_OPTIONS), warnings.catch_warnings(), raising_faults():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         yield
 
@@ -47,22 +49,17 @@ def _name_of(crs: rasterio.CRS | None) -> str | None:
     return crs_name(crs.to_wkt()) if crs else None
 
 
-def is_in_zip(path: str) -> bool:
-    """Whether GDAL finds a /vsizip path. Unlike `rasterio.shutil.exists`, it tries one driver."""
-    try:
-        rasterio.DatasetReader(path, driver=["GTiff"], sharing=False).close()
-    except rasterio.errors.RasterioError as error:
-        return "does not exist" not in str(error).replace(path, "")
-    return True
-
-
 class Raster:
     """Bands are numbered from 1."""
 
-    def __init__(self, path: str, name: str, limits: ChangeLimits) -> None:
+    def __init__(self, path: Path, name: str, limits: ChangeLimits) -> None:
         self.name = name
         with _decoding(self.name):
-            self.file = file = rasterio.DatasetReader(path, driver=_DRIVERS, sharing=False)
+            if isinstance(path, Path):
+                file = rasterio.DatasetReader(str(path), driver=_DRIVERS, sharing=False)
+            else:
+                file = open_virtual(path, name, _DRIVERS, self)
+        self.file = file
         # This is asked before any mask is, which is when GDAL would open the file that it names.
         if "OVERVIEW_FILE" in map(str.upper, file.tags(ns="OVERVIEWS")):
             raise Rejected(
@@ -166,7 +163,8 @@ class Raster:
 @contextmanager
 def _decoding(name: str) -> Iterator[None]:
     try:
-        yield
+        with raising_faults():
+            yield
     except (rasterio.errors.RasterioError, rasterio._err.CPLE_BaseError, ValueError) as error:
         cause: BaseException | None = error
         while cause:  # GDAL keeps no errno, so its text is all that tells a fault of the machine.

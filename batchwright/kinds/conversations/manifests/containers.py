@@ -6,10 +6,10 @@ import io
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING
 
 from batchwright.errors import SourceError, is_machine_fault
 from batchwright.kinds.conversations.manifests.csv_text import csv_rows
@@ -20,6 +20,8 @@ from batchwright.kinds.conversations.manifests.json_text import (
     text_lines,
     too_large,
 )
+from batchwright.sources.compression import without_compression
+from batchwright.sources.expansion import expanded
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,19 +51,21 @@ def read_rows(
     With `as_documents`, each line of a .txt file is a record of plain text.
     """
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as packed, expanded(packed, path, name) as file:
+            suffix = PurePosixPath(without_compression(path.name)).suffix.lower()
             head = file.read(_HEAD_BYTES)
             file.seek(0)
             if head.startswith((b"PAR1", b"ARROW1", b"FEA1", b"\xff\xff\xff\xff")):
-                yield from _columnar_rows(path, name, head, limits)
+                is_plain = file is packed and isinstance(path, Path)
+                yield from _columnar_rows(path if is_plain else file, name, head, limits)
                 return
             encoding = json.detect_encoding(head)
             start = head.decode(encoding, "replace").lstrip()
             # Bytes that are not UTF-8 survive as surrogates, which reject only their own record.
             with io.TextIOWrapper(file, encoding, "surrogateescape") as text:
-                if as_documents and path.suffix.lower() == ".txt":
+                if as_documents and suffix == ".txt":
                     yield from text_lines(text, limits)
-                elif _is_json_lines(start, path):
+                elif _is_json_lines(start, suffix):
                     yield from json_lines(text, limits)
                 elif start.startswith(("[", "{")):
                     yield from json_values(text, name, limits)
@@ -74,17 +78,19 @@ def read_rows(
         raise SourceError(f"Cannot read {name}: {reason}. Check the file.") from None
 
 
-def _is_json_lines(start: str, path: Path) -> bool:
+def _is_json_lines(start: str, suffix: str) -> bool:
     if re.match(r"\[\s*(\{|\]|$)", start) or re.match(r"\{[ \t]*[\r\n]", start):
         return False
     if start.startswith("{"):
         # One object spread over indented lines is not a broken line followed by others.
         return not re.match(r"[^\r\n]*[,\[{][ \t]*[\r\n]+[ \t]+[^{\s]", start)
-    is_named_so = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+    is_named_so = suffix in (".jsonl", ".ndjson", ".json")
     return is_named_so and not start.startswith("[") and bool(_TWO_LINES_OF_JSON.search(start))
 
 
-def _columnar_rows(path: Path, name: str, head: bytes, limits: ConversationLimits) -> Iterator[Row]:
+def _columnar_rows(
+    path: Path | IO[bytes], name: str, head: bytes, limits: ConversationLimits
+) -> Iterator[Row]:
     import pyarrow as pa
 
     number = 0
@@ -103,11 +109,11 @@ def _columnar_rows(path: Path, name: str, head: bytes, limits: ConversationLimit
         ) from None
 
 
-def _record_batches(path: Path, head: bytes) -> Generator[pa.RecordBatch]:
+def _record_batches(path: Path | IO[bytes], head: bytes) -> Generator[pa.RecordBatch]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with pa.OSFile(str(path)) as file:
+    with pa.OSFile(str(path)) if isinstance(path, Path) else nullcontext(path) as file:
         if head.startswith(b"PAR1"):
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             yield from parquet.iter_batches(_ARROW_ROWS, use_threads=False)

@@ -10,20 +10,21 @@ from batchwright.errors import BatchwrightError, SourceError, UsageError
 from batchwright.kinds.base import Detection
 from batchwright.kinds.conversations.manifests.containers import SUFFIXES
 from batchwright.kinds.conversations.manifests.objectives import objective_of
-from batchwright.kinds.conversations.manifests.packed import (
-    holds_manifests,
-    is_packed,
-    packed_source,
-)
+from batchwright.kinds.conversations.manifests.packed import may_hold_manifests
 from batchwright.kinds.conversations.manifests.parts import Parts
 from batchwright.kinds.conversations.manifests.trial import Trial, resolve
 from batchwright.kinds.conversations.manifests.values import truth_of
+from batchwright.kinds.conversations.manifests.webdataset import is_shard
 from batchwright.kinds.conversations.profiles.choosing import choose_profile
 from batchwright.kinds.conversations.records import JsonObject, Objective
 from batchwright.kinds.conversations.settings import ConversationSettings
 from batchwright.settings import parse, set_at, value_at
+from batchwright.sources.compression import without_compression
+from batchwright.sources.expansion import expanded
+from batchwright.sources.source import is_archive_file
 from batchwright.terminal import counted
 
+_READING = ("rename", "objective", "read_packed")
 _RECORDS_READ = 5000
 _RECORDS_OF_EACH_FILE = 200
 _OBJECTIVE_NOTES = {
@@ -49,7 +50,7 @@ _LATER_DOUBTS = (
 def detect(source: Path, given: Mapping[str, object]) -> Detection | None:
     # The other settings may be meant for another kind.
     own = {"kind": "conversations", "source": str(source)}
-    reading = own | {key: given[key] for key in ("rename", "objective") if key in given}
+    reading = own | {key: given[key] for key in _READING if key in given}
     if _is_text_file(source, given):
         reading.setdefault("objective", "text")
     if (parts := _parts(source, parse(ConversationSettings, reading))) is None:
@@ -78,9 +79,9 @@ def detect(source: Path, given: Mapping[str, object]) -> Detection | None:
 
 def _is_text_file(source: Path, given: Mapping[str, object]) -> bool:
     """Lines of text are claimed only for a model, and only if they are no manifest in disguise."""
-    if not (source.is_file() and source.suffix.lower() == ".txt"):
+    if not (source.is_file() and without_compression(source.name).lower().endswith(".txt")):
         return False
-    with source.open("rb") as file:
+    with source.open("rb") as packed, expanded(packed, source, source.name) as file:
         is_json = file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[{", b"[\n"))
     plain = parse(ConversationSettings, {"kind": "conversations", "source": str(source)})
     try:
@@ -92,12 +93,12 @@ def _is_text_file(source: Path, given: Mapping[str, object]) -> bool:
 
 def _parts(source: Path, settings: ConversationSettings) -> Parts | None:
     """None if the source is not ours. Raises `SourceError` if it seems ours but cannot be read."""
-    if is_packed(source):
-        if holds_manifests(source):
-            raise packed_source(source)
-        return None
-    is_manifest = source.is_file() and source.suffix.lower() in SUFFIXES
+    is_manifest = source.is_file() and without_compression(source.name).lower().endswith(SUFFIXES)
     try:
+        if is_archive_file(source):
+            if not may_hold_manifests(source):
+                return None
+            is_manifest = is_shard(source)
         parts = Parts(source, settings)
     except SourceError:
         if is_manifest:
@@ -156,6 +157,8 @@ def _needed(trial: Trial) -> Iterator[tuple[str, object, str]]:
         yield f"fixes.{name}", True, _FIX_NOTES[name].format(counted(count, "record"))
     for code in sorted(trial.doubts):
         yield f"validate.severity.{code}", "reject", _DOUBT_NOTES[code]
+    if not trial.scan.parts.packed and trial.scan.media.missing_are_packed():
+        yield "read_packed", True, "The media lie inside archives, which are read in place."
 
 
 def _settings(
@@ -170,7 +173,7 @@ def _settings(
     try:
         return parse(ConversationSettings, values)
     except UsageError:
-        kept = {key: values[key] for key in (*own, "rename", "objective") if key in values}
+        kept = {key: values[key] for key in (*own, *_READING) if key in values}
         return parse(ConversationSettings, kept)
 
 

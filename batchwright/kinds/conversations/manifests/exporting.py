@@ -30,6 +30,7 @@ from batchwright.kinds.conversations.records import (
     with_sources,
 )
 from batchwright.samples import Sample
+from batchwright.sources.paths import below
 from batchwright.store.file_index import FileIndex
 from batchwright.store.hashing import digest_of, read_json, write_json
 from batchwright.terminal import counted
@@ -187,8 +188,14 @@ def _placed(source: str, root: Path, folder: Path) -> str:
     name = f"media/{source}"
     if source.startswith(("/", "../")):
         name = f"media/outside/{digest_of(source)}/{posixpath.basename(source)}"
-    link, target = folder / name, (root / source).resolve()
-    if target.is_file() and link.resolve() != target:  # An unchosen frame may be missing.
+    link, target = folder / name, below(root, source).resolve()
+    if not isinstance(target, Path):  # No link leads into a bucket or an archive.
+        if target.is_file():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            with target.open("rb") as original, link.open("wb") as copy:
+                shutil.copyfileobj(original, copy)
+    elif target.is_file() and link.resolve() != target:  # An unchosen frame may be missing.
         link.parent.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
         try:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from batchwright.errors import Rejected
+from batchwright.errors import Rejected, SourceError
 from batchwright.kinds.conversations.manifests.attachments import embedded
 from batchwright.kinds.conversations.manifests.paths import MediaRoot
 from batchwright.kinds.conversations.media.sampling import Sampling
@@ -23,7 +25,7 @@ class MediaLocator:
     def __init__(self, root: MediaRoot, settings: ConversationSettings) -> None:
         self._root, self._settings = root, settings
         self._media = self._missing = 0
-        self._first_missing = ""
+        self._first_missing = self._its_subfolder = ""
 
     def located(
         self, conversation: Conversation, sample: Sample[Record], subfolder: str
@@ -36,7 +38,7 @@ class MediaLocator:
                 return source
             if _BARE_BASE64.fullmatch(source):
                 return embedded(source)
-            path, is_there = self._root.locate(source, subfolder)
+            path, is_there = self._root.locate(source, subfolder, self._settings.read_packed)
             if is_opened:
                 found[path] = is_there
             return path
@@ -59,15 +61,25 @@ class MediaLocator:
         self._media += len(found)
         self._missing += len(missing)
         if missing:
-            self._first_missing = self._first_missing or missing[0]
-            raise Rejected("unreadable_media", self._root.missing(missing[0]))
+            if not self._first_missing:
+                self._first_missing, self._its_subfolder = missing[0], subfolder
+            raise Rejected(
+                "unreadable_media", self._root.missing(missing[0], self._settings.read_packed)
+            )
         if images == conversation.images and videos == conversation.videos:
             return conversation
         return replace(conversation, images=images, videos=videos)
+
+    def missing_are_packed(self) -> bool:
+        """Whether `read_packed` would find the first file that is missing."""
+        paths = (self._first_missing, posixpath.join(self._its_subfolder, self._first_missing))
+        with suppress(Rejected, SourceError):
+            return bool(self._first_missing) and any(map(self._root.packed.find, paths))
+        return False
 
     def missing(self) -> str | None:
         """A warning, if most of the media located so far are missing."""
         if 2 * self._missing <= self._media:
             return None
         counts = f"{self._missing:,} of {self._media:,} media files are missing."
-        return f"{counts} {self._root.missing(self._first_missing)}"
+        return f"{counts} {self._root.missing(self._first_missing, self._settings.read_packed)}"

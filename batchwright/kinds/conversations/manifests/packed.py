@@ -1,42 +1,35 @@
-"""Recognises an archive or a compressed manifest, which must be unpacked before it is read."""
+"""Tells apart the archives of a source: WebDataset shards, packed folders, and the rest."""
 
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from batchwright.errors import Rejected, SourceError
 from batchwright.kinds.conversations.manifests.containers import SUFFIXES
-from batchwright.sources import archives
-from batchwright.sources.source import ExpansionLimits
+from batchwright.kinds.conversations.manifests.webdataset import IMAGES, VIDEOS, is_shard
+from batchwright.sources import archives, compression
+from batchwright.sources.paths import inside
+from batchwright.sources.source import as_folder, is_archive_file
 
-MEDIA = (
-    *(".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".jp2", ".ppm"),
-    *(".qoi", ".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".flv"),
-)
-COMPRESSED = tuple(one + end for one in SUFFIXES for end in (".gz", ".bz2", ".xz", ".zst", ".zip"))
-_MEMBERS_SEEN = 200
+MEDIA = (*IMAGES, *VIDEOS)
+COMPRESSED = tuple(one + end for one in SUFFIXES for end in compression.SUFFIXES)
 
 
-def is_packed(source: Path) -> bool:
-    name = source.name.lower()
-    return source.is_file() and (archives.is_archive(name) or name.endswith(COMPRESSED))
+def opened(source: Path) -> Path:
+    """An archive is read as the folder that it holds, unless it is a WebDataset shard."""
+    return inside(source) if is_archive_file(source) and not is_shard(source) else source
 
 
-def holds_manifests(packed: Path) -> bool:
-    """Judged by its first members, since listing a tar file means reading all of it."""
-    if packed.name.lower().endswith(COMPRESSED):
-        return True
-    names: list[str] = []
-    with suppress(Rejected, OSError):  # The kinds that read archives say what is wrong with it.
-        for member in islice(archives.members(packed, ExpansionLimits()), _MEMBERS_SEEN):
-            names.append(member.name.lower())
-    manifests = sum(name.endswith(SUFFIXES) for name in names)
-    media = sum(name.endswith(MEDIA) for name in names)
-    return manifests > 0 and 3 * (manifests + media) >= len(names)
+def root_of(source: Path, media_root: Path | None = None) -> Path:
+    """The folder at which the paths of media start."""
+    if media_root is not None:
+        return as_folder(media_root)
+    return folder if (folder := opened(source)).is_dir() else source.parent
 
 
-def packed_source(source: Path) -> SourceError:
-    return SourceError(
-        f"{source} is packed, and conversations are read only from plain files. Unpack it, and "
-        "name the manifest or its folder."
-    )
+def may_hold_manifests(archive: Path) -> bool:
+    """Whether its first members are manifests and media, and not another kind's files."""
+    try:
+        names = [name.lower() for name in archives.first_names(archive)]
+    except Rejected as fault:
+        raise SourceError(f"{archive}: {fault.message}") from None
+    ours = sum(name.endswith((*SUFFIXES, *COMPRESSED, *MEDIA)) for name in names)
+    return ours > 0 and 3 * ours >= len(names)

@@ -22,18 +22,22 @@ from batchwright.kinds.conversations.manifests.objectives import can_serve
 from batchwright.kinds.conversations.manifests.packed import (
     COMPRESSED,
     MEDIA,
-    is_packed,
-    packed_source,
+    may_hold_manifests,
+    opened,
 )
 from batchwright.kinds.conversations.manifests.values import Fields, scalar
+from batchwright.kinds.conversations.manifests.webdataset import is_shard, shard_rows
+from batchwright.sources import archives
 from batchwright.sources.cells import ColumnType
-from batchwright.sources.source import count_by_type, files_on_disk
+from batchwright.sources.compression import unpacked, without_compression
+from batchwright.sources.paths import below
+from batchwright.sources.source import as_folder, count_by_type, files_on_disk, open_source
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings
 
-_ROWS_SNIFFED = 20
+_ROWS_SNIFFED, _ARCHIVES_SEEN = 20, 8
 _TABLES = (".csv", ".tsv")
 _NEVER_PARTS = re.compile(
     r"(dataset_infos?|dataset_dict|state|.*config|tokenizer|vocab|.*_tokens(_map)?)\.json"
@@ -56,7 +60,27 @@ class ManifestFile:
     def importer(self) -> Importer:
         return Importer(self.settings, *self.names)
 
+    @property
+    def is_shard(self) -> bool:
+        """Of WebDataset. Any other archive is read as a folder, and is no manifest itself."""
+        return archives.is_archive(self.name)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes on the local disk are its rows, so that they can be read in parts."""
+        if self.is_shard or not isinstance(self.path, Path):
+            return False
+        with self.path.open("rb") as file:
+            return unpacked(file) is file
+
+    @property
+    def media_folder(self) -> str:
+        """Where its media are looked for first, from the source's folder."""
+        return self.name if self.is_shard else posixpath.dirname(self.name)
+
     def rows(self) -> Generator[Row]:
+        if self.is_shard:
+            return shard_rows(self.path, self.name, self.settings.limits, self.importer.key)
         limits, is_text = self.settings.limits, self.settings.objective == "text"
         holds_turns = self.importer.holds_turns
         return read_rows(self.path, self.name, limits, holds_turns, as_documents=is_text)
@@ -113,28 +137,71 @@ class Parts:
     """A lone file is the manifest, whatever it holds. In a folder, a file's start decides."""
 
     def __init__(self, source: Path, settings: ConversationSettings) -> None:
-        if is_packed(source):
-            raise packed_source(source)
+        source = opened(source)
         self.is_folder = source.is_dir()
         self.files: list[ManifestFile] = []
         self.other_objectives: list[ManifestFile] = []
         self.unknown: list[ManifestFile] = []
         """These have a manifest's extension, but begin with no conversation."""
         self.packed: list[str] = []
+        """Compressed or archived manifests beside plain ones, which only `read_packed` reads."""
+        self._copies: list[str] = []
         self.others: list[str] = []
         """Files of any other type. Most are media."""
-        self._objective = settings.objective
+        self._objective, self._settings = settings.objective, settings
         on_disk = files_on_disk(source)
-        self._infos: dict[str, DatasetInfo] = {}
-        for name in on_disk.names():
-            base = posixpath.basename(name).lower()
-            if not self.is_folder or base.endswith(SUFFIXES):
-                names = names_for(on_disk.path, name, self._infos)
-                self._place(ManifestFile(on_disk.path / name, name, settings, names), base)
-            elif base.endswith(COMPRESSED):
-                self.packed.append(name)
+        self._folder, self._infos = on_disk.path, dict[str, DatasetInfo]()
+        packed = []
+        for name in (names := list(on_disk.names())):
+            if not self.is_folder or name.lower().endswith(SUFFIXES):
+                self._place(name)
+            elif name.lower().endswith(COMPRESSED) or archives.is_archive(name):
+                packed.append(name)
             else:
                 self.others.append(name)
+        # Reading them unasked beside plain manifests would change a dataset.
+        if packed and (settings.read_packed or not self.files):
+            self._place_packed(packed, set(names))
+            self.files.sort(key=lambda file: file.name.split("/"))
+        else:
+            self._pass_over(packed)
+
+    def _place_packed(self, packed: list[str], plain: set[str]) -> None:
+        for name in packed:
+            path = below(self._folder, name)
+            if not archives.is_archive(name):
+                self._place_unless_copy(name, without_compression(name) in plain)
+            elif is_shard(path):
+                first = archives.unpacked_places(name, archives.first_names(path)[0])
+                self._place_unless_copy(name, not plain.isdisjoint(first))
+            elif may_hold_manifests(path):
+                for member in open_source(path).names():
+                    if without_compression(member).lower().endswith(SUFFIXES):
+                        places = archives.unpacked_places(name, without_compression(member))
+                        self._place_unless_copy(f"{name}/{member}", not plain.isdisjoint(places))
+                    else:
+                        self.others.append(f"{name}/{member}")
+            else:
+                self.others.append(name)
+
+    def _place_unless_copy(self, name: str, is_copy: bool) -> None:
+        if is_copy:
+            self._copies.append(name)
+        else:
+            self._place(name)
+
+    def _pass_over(self, packed: list[str]) -> None:
+        """Only a few archives are looked into, since most hold just media."""
+        seen = 0
+        for name in packed:
+            has_manifests = not archives.is_archive(name)
+            if not has_manifests and (seen := seen + 1) <= _ARCHIVES_SEEN:
+                with suppress(Rejected):
+                    first = archives.first_names(below(self._folder, name))
+                    has_manifests = any(
+                        one.lower().endswith(SUFFIXES + COMPRESSED) for one in first
+                    )
+            (self.packed if has_manifests else self.others).append(name)
 
     def warnings(self) -> list[str]:
         said = [warning for info in self._infos.values() for warning in info.warnings]
@@ -157,7 +224,10 @@ class Parts:
             )
         if self.packed:
             files = _some(self.packed, "compressed file")
-            said.append(f"The scan passed over {files}. Unpack any that is a manifest.")
+            said.append(f"The scan passed over {files}. Set read_packed to true to read them too.")
+        if self._copies:
+            files = _some(self._copies, "packed manifest")
+            said.append(f"The scan passed over {files}, since it read an unpacked copy of each.")
         return said
 
     def passed_over(self) -> str:
@@ -167,11 +237,16 @@ class Parts:
     def require_some(self) -> None:
         """Explains a folder that has records, none of which can be read."""
         for file in () if self.files else (*self.other_objectives, *self.unknown):
-            is_side_table = file.name.lower().endswith(_TABLES) and not file.dialect
+            is_side_table = (
+                without_compression(file.name).lower().endswith(_TABLES) and not file.dialect
+            )
             if not is_side_table and (fault := file.first_fault()):
                 raise SourceError(fault)
 
-    def _place(self, file: ManifestFile, base: str) -> None:
+    def _place(self, name: str) -> None:
+        names = names_for(self._folder, name, self._infos)
+        file = ManifestFile(below(self._folder, name), name, self._settings, names)
+        base = without_compression(posixpath.basename(name)).lower()
         if not self.is_folder:
             file.sniff()
             self.files.append(file)
@@ -199,9 +274,11 @@ def names_for(folder: Path, name: str, infos: dict[str, DatasetInfo]) -> Names:
     while above:
         above = posixpath.dirname(above)
         if above not in infos:
-            infos[above] = DatasetInfo(folder / above)
-        if any(names := infos[above].names_in(name[len(above) :].lstrip("/"))):
-            return names
+            infos[above] = DatasetInfo(as_folder(below(folder, above)))
+        own = name[len(above) :].lstrip("/")
+        for spelling in dict.fromkeys((own, without_compression(own))):
+            if any(names := infos[above].names_in(spelling)):
+                return names
     return Names({}, {})
 
 

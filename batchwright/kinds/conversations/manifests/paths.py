@@ -6,16 +6,19 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from batchwright.errors import Rejected
+from batchwright.kinds.conversations.manifests.packed_media import PackedMedia
 from batchwright.kinds.conversations.records import excerpt
-from batchwright.store.file_index import signature
+from batchwright.sources.paths import below, is_file, path_at, signature
+from batchwright.sources.source import as_folder
+from batchwright.sources.urls import is_url
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _DRIVE = re.compile(r"[A-Za-z]:/")
 _FOLDERS_SEARCHED, _SEARCHES = 300, 20
 
@@ -29,29 +32,28 @@ class MediaRoot:
 
     def __init__(self, folder: Path, shown: str, allow_outside: bool) -> None:
         self.folder, self.shown, self._allow_outside = folder, shown, allow_outside
-        self._prefixes = [
-            f"{spelling}/".replace("//", "/")
-            for spelling in (os.path.normpath(folder.absolute()), folder.resolve())
-        ]
+        self._prefixes = [f"{folder}/"]
+        if not is_url(str(folder)):
+            spellings = (os.path.normpath(str(folder.absolute())), folder.resolve())
+            self._prefixes = [f"{spelling}/".replace("//", "/") for spelling in spellings]
+        self.packed = PackedMedia(folder, self._names_in)
         self._listing = lru_cache(256)(self._list)
         self._better_root: str | None = None
         self._searches = 0
 
-    def locate(self, written: str, subfolder: str = "") -> tuple[str, bool]:
-        """The path from the root, and whether it is there. `subfolder` is tried first."""
+    def locate(self, written: str, subfolder: str = "", packed: bool = False) -> tuple[str, bool]:
+        """The path from the root, and whether it is there. `subfolder` is tried first.
+
+        With `packed`, a file that is not there is looked for inside archives.
+        """
         if written[:7].lower() == "file://":
             written = unquote(written[7:])
-        elif _URL.match(written):
-            raise Rejected(
-                "remote_media",
-                f"{excerpt(written, 120)} is a URL, and Batchwright fetches nothing. Download it "
-                "into the media root, and give its path.",
-            )
+        elif is_url(written):
+            written, subfolder = self._under_root(written), ""
         written = written.replace("\\", "/")
-        if subfolder:
-            beside = self._inside(posixpath.join(subfolder, written))
-            if beside and (found := self._match(beside)):
-                return found, True
+        beside = self._inside(posixpath.join(subfolder, written)) if subfolder else None
+        if beside and (found := self._match(beside) or (packed and self.packed.find(beside))):
+            return found, True
         path = self._inside(written)
         if path is None:
             if not self._allow_outside:
@@ -62,10 +64,20 @@ class MediaRoot:
                     "trust the manifest.",
                 )
             path = posixpath.normpath(written)
-        found = self._match(path)
-        return found or path, found is not None
+        found = self._match(path) or (packed and self.packed.find(path))
+        return found or path, bool(found)
 
-    def missing(self, path: str) -> str:
+    def _under_root(self, url: str) -> str:
+        path = posixpath.normpath(url.removeprefix(self._prefixes[0]).replace("\\", "/"))
+        if url.startswith(self._prefixes[0]) and path.partition("/")[0] not in ("", ".."):
+            return path
+        raise Rejected(
+            "remote_media",
+            f"{excerpt(url, 120)} is a URL outside the media root, so it is not fetched. Download "
+            "it into the media root and give its path, or set media_root to its bucket.",
+        )
+
+    def missing(self, path: str, packed: bool = True) -> str:
         """The message for a file that is not there."""
         parent, name = posixpath.split(path)
         if len(rivals := self._listing(parent).get(_folded(name), ())) > 1:
@@ -73,6 +85,8 @@ class MediaRoot:
         remedy = "Restore the file, or correct its path or media_root."
         if better := self.better_root(path):
             remedy = f"It is under {better}, so try setting media_root to that."
+        elif not packed and (archive := self.packed.archive_near(path)):
+            remedy = f"If it is inside an archive such as {archive}, set read_packed to true."
         return f"{path} is not in the media root, {self.shown}. {remedy}"
 
     def better_root(self, path: str) -> str | None:
@@ -85,7 +99,8 @@ class MediaRoot:
             if found is None:
                 return None
             self._better_root = found
-        return posixpath.normpath(f"{self.shown}/{self._better_root}")
+        better = f"{self.shown}/{self._better_root}"
+        return str(path_at(better)) if is_url(better) else posixpath.normpath(better)
 
     def _inside(self, written: str) -> str | None:
         """By spelling alone: links that the user has put in the root are followed."""
@@ -94,12 +109,19 @@ class MediaRoot:
         path = posixpath.normpath(written)
         if not path.startswith(("/", "../")) and path != "..":
             return path
-        path = posixpath.normpath(posixpath.join(self._prefixes[0], path))
+        if is_url(self._prefixes[0]):
+            path = str(self.folder / path)
+        else:
+            path = posixpath.normpath(posixpath.join(self._prefixes[0], path))
         return next((path[len(p) :] for p in self._prefixes if path.startswith(p)), None)
 
     def _is_file(self, path: str) -> bool:
-        found = signature(path if path.startswith("/") else f"{self.folder}/{path}")
-        return found is not None and found[0] >= 0
+        return is_file(path if path.startswith("/") else f"{self.folder}/{path}")
+
+    def _is_folder(self, path: str) -> bool:
+        with suppress(OSError):  # A link may loop, or lead somewhere forbidden.
+            return (self.folder / path).is_dir()
+        return False
 
     def _match(self, path: str) -> str | None:
         if self._is_file(path):
@@ -114,14 +136,13 @@ class MediaRoot:
 
     def _list(self, folder: str) -> dict[str, list[str]]:
         by_folded = defaultdict(list)
-        for entry in self._entries(folder):
-            by_folded[_folded(entry.name)].append(entry.name)
+        for name in self._names_in(folder):
+            by_folded[_folded(name)].append(name)
         return dict(by_folded)
 
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+    def _names_in(self, folder: str) -> list[str]:
         try:
-            with os.scandir(self.folder / folder) as entries:
-                return sorted(entries, key=lambda entry: entry.name)
+            return sorted(path.name for path in as_folder(below(self.folder, folder)).iterdir())
         except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
             return []
         except OSError:
@@ -131,11 +152,13 @@ class MediaRoot:
 
     def _nearby(self) -> Iterator[str]:
         def inside(folder: str) -> list[str]:
-            entries = (e for e in self._entries(folder) if not e.name.startswith("."))
-            # DirEntry.is_dir raises for a link that loops, or that leads somewhere forbidden.
-            return [f"{folder}/{e.name}" for e in entries if os.path.isdir(e)]  # noqa: PTH112
+            paths = (f"{folder}/{name}" for name in self._names_in(folder) if name[0] != ".")
+            return list(filter(self._is_folder, paths))
 
         children = inside(".")
+        if is_url(self._prefixes[0]):  # No setting names the rest of the bucket.
+            yield from children
+            return
         yield from ("..", *children, "../..")
         yield from inside("..")
         for child in children:

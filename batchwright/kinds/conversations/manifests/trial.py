@@ -9,6 +9,7 @@ from pathlib import Path
 from batchwright.errors import BatchwrightError
 from batchwright.findings import Finding
 from batchwright.kinds.conversations.checks import CODES
+from batchwright.kinds.conversations.manifests.packed import root_of
 from batchwright.kinds.conversations.manifests.unread import DOUBTS
 from batchwright.kinds.conversations.manifests.values import truth_of
 from batchwright.kinds.conversations.measure import Judge
@@ -17,6 +18,7 @@ from batchwright.kinds.conversations.records import Record
 from batchwright.kinds.conversations.scan import ManifestScan
 from batchwright.kinds.conversations.settings import ConversationSettings
 from batchwright.samples import Sample
+from batchwright.sources.paths import given_path
 from batchwright.terminal import counted
 
 _RECORDS_ENCODED, _SECONDS = 40, 5.0
@@ -24,15 +26,15 @@ _CODES_NAMED = 3
 
 
 def resolve(path: str) -> Path:
-    return Path(path).expanduser().absolute()
+    return given_path(path)
 
 
 class Trial:
     def __init__(self, source: Path, settings: ConversationSettings, most: int) -> None:
         self._settings = settings
-        self._root = source if source.is_dir() else source.parent
-        if settings.media_root and resolve(settings.media_root).is_dir():
-            self._root = resolve(settings.media_root)
+        self._root = root_of(source)
+        if settings.media_root and (root := root_of(source, resolve(settings.media_root))).is_dir():
+            self._root = root
         self.scan = ManifestScan(source, self._root, settings)
         self._rejecting = {
             code.name

@@ -11,6 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 from batchwright.errors import Rejected, decoding
 from batchwright.kinds.conversations.records import EMBEDDED, label_of
+from batchwright.sources.paths import below
 
 REMEDY = "Replace the file, or remove the record."
 
@@ -61,7 +62,7 @@ def open_source(source: str, root: Path, rules: Decoding, limit: str) -> IO[byte
     """`limit` names the bound on its size."""
     with decoding("unreadable_media", label_of(source), REMEDY):
         is_embedded = source.startswith(EMBEDDED)
-        file = io.BytesIO(embedded_bytes(source)) if is_embedded else (root / source).open("rb")
+        file = io.BytesIO(embedded_bytes(source)) if is_embedded else below(root, source).open("rb")
     try:
         rules.require(limit, file.seek(0, os.SEEK_END), label_of(source))
     except Rejected:

@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,12 +32,13 @@ def _batches(
     path: Path, columns: list[str] | None = None, from_row: int = 0
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each with the number of its first row. They may start before `from_row`."""
-    with _damage():
-        with path.open("rb") as file:
-            magic = file.read(6)
+    with _damage(), path.open("rb") as file:
+        magic, is_local = file.read(6), isinstance(path, Path)
+        file.seek(0)
         start = 0
         if magic.startswith(b"PAR1"):
-            with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as table:
+            where = path if is_local else file
+            with pq.ParquetFile(where, buffer_size=_BUFFER_BYTES, pre_buffer=False) as table:
                 for group in range(table.num_row_groups):
                     if start + (rows := table.metadata.row_group(group).num_rows) <= from_row:
                         start += rows
@@ -46,7 +47,7 @@ def _batches(
                         yield start, batch
                         start += len(batch)
             return
-        with pa.memory_map(os.fspath(path)) as mapped:
+        with pa.memory_map(os.fspath(path)) if is_local else nullcontext(file) as mapped:
             if magic == b"ARROW1":
                 reader = pa.ipc.open_file(mapped)
                 stored = map(reader.get_batch, range(reader.num_record_batches))

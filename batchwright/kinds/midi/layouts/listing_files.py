@@ -7,32 +7,33 @@ from batchwright.errors import SourceError, UsageError, is_machine_fault
 from batchwright.sources.tables import Columns, MissingColumn, read_side_table
 
 _EXTENSIONS = (".csv", ".tsv", ".json", ".jsonl")
-_MAX_DEPTH, _HEAD_BYTES, _HEAD_LINES = 2, 2**16, 30
-_IN_JSON = re.compile(rb'(?i)"split"\s*:|"train(?:ing)?"\s*:\s*\[')
-_IN_HEADER = re.compile(rb'(?i)(?:^|[,;\t|])[ "]*split[ "]*(?:[,;\t|]|$)')
+_MAX_DEPTH = 2
+_SPLIT_WORD = re.compile(
+    rb"""(?im)(?:^|[,;\t|"\xbf\xfe]) *split *(?:[,;\t|"\r]|$)|"train(?:ing)?"\s*:\s*\["""
+)
 
 
 def may_be_listing(name: str) -> bool:
     return name.lower().endswith(_EXTENSIONS) and name.count("/") <= _MAX_DEPTH
 
 
-def mentions_splits(content: bytes) -> bool:
-    # Without its zero bytes and its mark, the ASCII in UTF-16 reads as ASCII.
-    text = content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return bool(_IN_JSON.search(text)) or _has_header(text)
-
-
-def _has_header(text: bytes) -> bool:
-    return any(map(_IN_HEADER.search, text[:_HEAD_BYTES].splitlines()[:_HEAD_LINES]))
+def is_listing(content: bytes, name: str) -> bool:
+    """Whether the reader of side tables finds a column of splits in it."""
+    try:
+        read_side_table(content, name, "split", keyed_as="file")
+    except MissingColumn:
+        return False
+    except UsageError:
+        # Many files have these extensions. One that is no table stops the scan only if it may have
+        # been meant to give splits. Without its zero bytes, the ASCII in UTF-16 reads as ASCII.
+        return _SPLIT_WORD.search(content.replace(b"\0", b"")) is not None
+    return True
 
 
 def keep_if_listing(path: Path, name: str, tables: dict[str, bytes]) -> None:
     try:
-        with path.open("rb") as file:
-            # JSON may hold one whole column after another.
-            content = file.read(-1 if name.lower().endswith(".json") else _HEAD_BYTES)
-            if mentions_splits(content):
-                tables[name] = content + file.read()
+        if is_listing(content := path.read_bytes(), name):
+            tables[name] = content
     except OSError as error:
         if is_machine_fault(error):
             raise

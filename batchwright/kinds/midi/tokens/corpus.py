@@ -28,6 +28,7 @@ from batchwright.kinds.midi.tokens.learning import (
 from batchwright.kinds.midi.tokens.tokenizer import Tokenizer
 from batchwright.kinds.midi.tokens.vocabulary import Vocabulary
 from batchwright.samples import Sample
+from batchwright.sources.paths import given_path
 
 _FILES_A_TASK = 32
 _DEFAULT_LIMITS = Limits()
@@ -78,7 +79,7 @@ def tokenize_folder(
     are learned. The other keywords mean what the settings of the same names do.
     """
     whole_number("n_merges", n_merges, 0)
-    source, tokenizer = Path(source).expanduser(), tokenizer or Tokenizer()
+    source, tokenizer = given_path(source), tokenizer or Tokenizer()
     if not source.exists():
         raise SourceError(f"{source} does not exist. Name a folder or an archive of MIDI files.")
     pieces, failures, warnings = {}, {}, {}

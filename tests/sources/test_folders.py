@@ -84,6 +84,13 @@ def test_a_name_matches_one_sample_or_none():
     assert matcher.places(["/data/x/a.mid", "/data/y/b.mid", "/old/y/a.mid"]) == [0, 2, None]
 
 
+def test_a_repeated_name_means_the_samples_that_it_describes_best():
+    matcher = IdMatcher(["a/train/1", "a/test/1", "b/test/1", "a/test/2"])
+    assert matcher.namesakes("1") == [0, 1, 2] and matcher.namesakes("3") == []
+    assert matcher.namesakes("test\\1", "a/") == [1]
+    assert matcher.namesakes("1", "", lambda place: None if place == 2 else (place == 1,)) == [1]
+
+
 def test_files_are_counted_by_type():
     names = ["a.json", "b/c.JSON", "d.xml", "README"]
     assert count_by_type(names) == "2 .json files, 1 .xml file and 1 extensionless file"
