@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FINAL = {
-    "no_partner": "A date or a label has no file of this name.",
+    "no_partner": "A file has no partner of the same name among the other date's files or labels.",
     "name_ambiguous": "Two files claim the same place, as `1.png` and `1.tif` do.",
     "manifest_invalid": "A video's entry in a kwcoco manifest, or a table's row, is malformed.",
     "file_missing": "A file that the scene names does not exist.",
     "unreadable_media": "An image or a mask is damaged, or in an unknown format.",
-    "sidecar_unsafe": "A sidecar could make GDAL read other files or URLs.",
+    "sidecar_unsafe": "A file that accompanies an image could make GDAL read other files or URLs.",
     "too_large": "The scene or one of its files exceeds one of `limits`.",
     "file_contradicts": "A file has another size or number of bands than is declared.",
     "band_missing": "A frame lacks one of `channels`.",
@@ -39,14 +39,26 @@ _FINAL = {
 CODES = (
     *(Code(name, "reject", meaning, final=True) for name, meaning in _FINAL.items()),
     Code("single_frame", "reject", "A video has under two frames.", final=True, counted=False),
-    Code("date_invalid", "reject", "A date cannot be read. `warn` keeps the order of the names."),
+    Code(
+        "date_invalid",
+        "reject",
+        "A date cannot be read. If this only warns, frames are ordered by their names.",
+    ),
     Code("crs_mismatch", "reject", "Its dates or labels have different coordinate systems."),
     Code("grid_mismatch", "reject", "Their georeferences differ by more than a tenth of a pixel."),
     Code(
         "no_overlap", "reject", "A warped file, or a scene's own polygons, lie wholly outside it."
     ),
-    Code("mask_values", "reject", "A label has undeclared values. `warn` ignores those pixels."),
-    Code("non_finite_pixels", "reject", "An image has infinite values. `warn` makes them nodata."),
+    Code(
+        "mask_values",
+        "reject",
+        "A mask has values that no setting explains. If this only warns, they are ignored.",
+    ),
+    Code(
+        "non_finite_pixels",
+        "reject",
+        "An image has infinite values. If this only warns, they become nodata.",
+    ),
     Code("no_labelled_pixel", "warn", "Every pixel is ignored or nodata."),
     Code("constant_image", "warn", "A frame has one value in each band, or only nodata."),
     Code("identical_dates", "warn", "Two consecutive frames have the same pixels."),

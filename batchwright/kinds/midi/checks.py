@@ -10,14 +10,26 @@ _OUR_FAULT = "Run `batchwright clean` and build again; if it recurs, report it w
 DRIFT_SECONDS, SILENCE_SECONDS = 1, 30
 
 CODES = (
-    Code("unreadable", "reject", "Not a MIDI file, or damaged beyond recovery.", final=True),
+    Code(
+        "unreadable", "reject", "It is not a MIDI file, or is damaged beyond recovery.", final=True
+    ),
     Code("no_notes", "reject", "The piece has no notes.", final=True),
-    Code("too_large", "reject", "It has or declares over `limits.file_bytes`.", final=True),
+    Code(
+        "too_large",
+        "reject",
+        "It has, or claims to have, more bytes than `limits.file_bytes`.",
+        final=True,
+    ),
     Code("too_many_events", "reject", "It has over `limits.events` events.", final=True),
     Code("too_long", "reject", "It lasts over `limits.bars` bars.", final=True),
     Code("too_many_tokens", "reject", "It has over `limits.tokens` base tokens."),
     Code("bad_archive", "reject", "An archive is damaged, or lies inside two others.", final=True),
-    Code("archive_too_large", "reject", "It expands beyond `limits.archive_ratio`.", final=True),
+    Code(
+        "archive_too_large",
+        "reject",
+        "An archive unpacks to over `limits.archive_ratio` times its size.",
+        final=True,
+    ),
     Code("token_out_of_range", "reject", "A token is outside the vocabulary.", final=True),
     Code("pad_in_tokens", "reject", "The pad id is among the tokens.", final=True),
     Code("unbalanced_bars", "reject", "Bar starts and ends differ in number.", final=True),
@@ -26,7 +38,7 @@ CODES = (
     Code(
         "no_kept_tracks",
         "reject",
-        "`tracks.keep` and `tracks.drop` leave no note. This fails no dataset.",
+        "`tracks.keep` and `tracks.drop` leave no note. It is not counted toward `max_rejected`.",
         final=True,
         counted=False,
     ),
