@@ -361,7 +361,6 @@ class ConversationSettings(Settings):
     def _suits_the_profile(self) -> Self:
         unavailable = {
             "tokenizer": self.tokenizer,
-            "dummy_image": self.dummy_image,
             "fixes.control_tokens": self.fixes.control_tokens,
             "fixes.shrink_to_fit": self.fixes.shrink_to_fit,
         }

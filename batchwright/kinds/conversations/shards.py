@@ -27,7 +27,6 @@ from batchwright.kinds.conversations.stored.opening import (
     stored_visual,
 )
 from batchwright.kinds.conversations.stored.tensor_format import (
-    DUMMY_TOKENS,
     MODALITIES,
     VISUAL_KINDS,
 )
@@ -123,8 +122,9 @@ def index(context: Step, shards: Shards) -> Index:
                 columns[column].append(value)
     arrays = {name: np.array(values, np.int64) for name, values in columns.items()}
     if settings.dummy_image:
-        layout = layout.evening_out({VISUAL_KINDS[number] for number in shapes[::3]})
-        arrays["length"] += DUMMY_TOKENS * np.maximum(len(layout.dummies(())) - np.array(kinds), 0)
+        layout = encoder_of(context).evening_out({VISUAL_KINDS[number] for number in shapes[::3]})
+        lacking = np.maximum(len(layout.dummies(())) - np.array(kinds), 0)
+        arrays["length"] += layout.dummy_tokens * lacking
     content = context.input(model_setting(settings)).read_bytes()
     return Index(
         ids,
