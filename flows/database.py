@@ -1,4 +1,4 @@
-"""Keeps an empty Prefect database for new servers to start from.
+"""Prefect's database: an empty one for new servers to start from, and one without a log.
 
 Prefect makes its tables by running every migration that it ever had, which takes longer than the
 rest of a small run. So the result is kept in the user's cache folder, for each version of Prefect.
@@ -38,6 +38,12 @@ def keep_empty_database(path: Path) -> None:
     ):
         database.execute("vacuum into ?", [str(copy := Path(folder, "empty.db"))])
         cache.put_many({version("prefect").encode(): copy.read_bytes()})
+
+
+def remove_write_ahead_log(path: Path) -> None:
+    """Folds in the log of a database that an earlier server used with one."""
+    with closing(sqlite3.connect(f"{path.as_uri()}?vfs=unix-excl", uri=True)) as database:
+        database.execute("pragma journal_mode = delete")
 
 
 def _cache() -> Cache:

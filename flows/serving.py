@@ -10,10 +10,12 @@ from uuid import UUID
 import psutil
 
 from batchwright import terminal
+from batchwright.dvc_adapter.holders import is_on_local_disk
 from batchwright.flows import connection
-from batchwright.flows.database import start_from_empty_database
+from batchwright.flows.database import remove_write_ahead_log, start_from_empty_database
 from batchwright.flows.schedule import When
 from batchwright.flows.server import PrefectServer
+from batchwright.flows.server_process import NO_LOG_VARIABLE
 from batchwright.network import is_loopback
 from batchwright.report.server import serving_reports
 from batchwright.store.hashing import digest_of
@@ -54,10 +56,13 @@ def _start(server: PrefectServer, workspace: Workspace, password: str) -> None:
     connection.use_server(server.url, password)
     if not any(home.glob("prefect.db*")):
         start_from_empty_database(home / "prefect.db")
-    # Prefect insists on a write-ahead log, whose index SQLite maps from a shared file. That fails
-    # on network file systems. As the database's only user, the server can keep it in memory.
+    # As the database's only user, the server can keep its locks in memory.
     database = "file:prefect.db?vfs=unix-excl&uri=true"
     settings = connection.server_settings(server.url, password, database)
+    # SQLite does not support a write-ahead log on a network file system.
+    if not is_on_local_disk(home.resolve()):
+        remove_write_ahead_log(home / "prefect.db")
+        settings[NO_LOG_VARIABLE] = "1"
     settings["PREFECT_SERVER_UI_API_URL"] = "/api"
     # Prefect would otherwise copy its UI into site-packages, which may be read-only.
     settings["PREFECT_SERVER_UI_STATIC_DIRECTORY"] = str(home / "ui")

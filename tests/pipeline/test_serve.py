@@ -1,14 +1,20 @@
 import os
 import re
 import signal
+import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
 
 import batchwright as bw
 from batchwright.errors import UsageError
+from batchwright.flows import connection, serving
+from batchwright.flows.database import start_from_empty_database
 from batchwright.flows.schedule import When
+from batchwright.flows.server import PrefectServer
 from batchwright.workspace import Workspace
 from tests.support import REPOSITORY
 from tests.support.commands import (
@@ -18,6 +24,7 @@ from tests.support.commands import (
     free_port,
     left_running,
     new_workspace,
+    own_places,
     start,
 )
 from tests.support.texts import FRAGILE, write_texts
@@ -154,6 +161,33 @@ def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(r
     served.process.wait()
     eventually(lambda: not left_running(root), 60)
     assert "Traceback" not in served.log()
+
+
+def test_on_a_network_file_system_the_database_has_no_write_ahead_log(
+    tmp_path, own_environment, monkeypatch
+):
+    monkeypatch.setattr(serving, "is_on_local_disk", lambda _: False)
+    own_environment.update(own_places())
+    connection.prepare_environment(workspace := Workspace(tmp_path))
+    path = (home := workspace.local / "prefect") / "prefect.db"
+    start_from_empty_database(path)
+    with closing(sqlite3.connect(path)) as earlier:
+        assert earlier.execute("pragma journal_mode = wal").fetchone() == ("wal",)
+
+    with PrefectServer(home) as server, httpx.Client(auth=("a", "b"), timeout=120) as client:
+        serving._start(server, workspace, "a:b")
+        server.wait_until_ready()
+
+        def add_flow(number):
+            url, flow = f"{server.url}/api/flows/", {"name": str(number)}
+            eventually(lambda: client.post(url, json=flow).is_success, 60)
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(add_flow, range(20)))
+        assert not [*home.glob("*-wal"), *home.glob("*-shm")]
+    with closing(sqlite3.connect(path)) as left:
+        assert left.execute("pragma journal_mode").fetchone() == ("delete",)
+        assert left.execute("select count(*) from flow").fetchone() == (20,)
 
 
 def test_flags_override_the_schedule_in_the_settings(tmp_path):
