@@ -34,3 +34,16 @@ class StoredFiles:
         with set_loggers_level(logging.CRITICAL):
             stored = self._repo.cloud.get_remote_odb().get(md5)
             return bytes(stored.fs.cat_file(stored.path))
+
+    def in_cache(self, md5: str) -> Path | None:
+        path = Path(self._repo.cache.local.oid_to_path(md5))
+        return path if path.is_file() else None
+
+    def download(self, md5: str, to: Path) -> Path | None:
+        """None if there is no default remote. Each type of remote raises errors of its own."""
+        if not self._repo.config["core"].get("remote"):
+            return None
+        with set_loggers_level(logging.CRITICAL):
+            stored = self._repo.cloud.get_remote_odb().get(md5)
+            stored.fs.get_file(stored.path, str(to))
+        return to
