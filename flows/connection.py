@@ -22,6 +22,8 @@ from batchwright.store.hashing import write_json
 from batchwright.workspace import Workspace, expanded
 from batchwright.workspace.locking import LockHeld, locked
 
+TEMPORARY_VARIABLE = "BATCHWRIGHT_TEMPORARY_SERVER"
+"""Holds the address of the server, if it ends with the run."""
 _ASK_FOR_URL = "import prefect.settings as s; print(s.get_current_settings().api.url or '')"
 
 
@@ -128,6 +130,11 @@ def check_server() -> None:
         ) from None
 
 
+def is_temporary() -> bool:
+    """Whether the server ends with this run, so that nobody will see what is sent to it."""
+    return os.environ.get(TEMPORARY_VARIABLE, "") == os.environ.get("PREFECT_API_URL")
+
+
 def find_server(workspace: Workspace) -> Served | None:
     """The user's server, or that of `serve`. None if a run must start its own."""
     prepare_environment(workspace)
@@ -167,6 +174,7 @@ def _temporary_server() -> Iterator[None]:
         for service in ("TASK_RUN_RECORDER", "EVENT_PERSISTER", "TRIGGERS"):
             settings[f"PREFECT_SERVER_SERVICES_{service}_ENABLED"] = "false"
         server.start("temporary", settings)
+        os.environ[TEMPORARY_VARIABLE] = os.environ["PREFECT_API_URL"]
         os.environ["PREFECT_LOGGING_TO_API_ENABLED"] = "false"
         import_pipeline()
         server.wait_until_ready()

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,14 +21,14 @@ from batchwright import terminal
 from batchwright.context import Context
 from batchwright.dvc_adapter import CommandFailed, Graph, Step, open_graph
 from batchwright.errors import BatchwrightError, MachineError, UsageError, explained
-from batchwright.flows.publishing import publish
+from batchwright.flows.publishing import ProgressArtifact, publish
 from batchwright.report.folder import page_name
 from batchwright.report.runs import withdraw_stale_reports
 from batchwright.stages import STAGE_TABLE
 from batchwright.store.outcome import Outcome
 from batchwright.tasks.forking import forking_stages
 from batchwright.tasks.freshness import require_ready
-from batchwright.tasks.runner import FAILURE_VARIABLE
+from batchwright.tasks.stage_process import FAILURE_VARIABLE
 from batchwright.workspace import Workspace
 from batchwright.workspace.params import chosen_names
 
@@ -76,7 +77,9 @@ def pipeline(workspace: str, datasets: list[str] | None = None, report_url: str 
         with forking_stages() as forking, open_graph(root) as graph:
             run = _Run(root, graph, forking)
             try:
-                _run_steps(run, graph.plan(names, everything=not datasets))
+                _run_steps(run, steps := graph.plan(names, everything=not datasets))
+                if not run.failures:
+                    graph.take_inventory(names if datasets else (), steps)
             finally:
                 withdraw_stale_reports(root)
         for name in names:
@@ -191,8 +194,9 @@ def _cause(error: CommandFailed, step: Step, failure: Path) -> BaseException:
 
 @contextmanager
 def _relayed(log: Path) -> Iterator[None]:
-    """Passes what the stage says on to Prefect's log, as it says it."""
+    """Passes what the stage says on to Prefect's log and progress bar, as it says it."""
     logger, ended = get_run_logger(), threading.Event()
+    bar = ProgressArtifact()
 
     def relay() -> None:
         with log.open(encoding="utf-8", errors="replace") as lines:
@@ -201,15 +205,17 @@ def _relayed(log: Path) -> Iterator[None]:
                 is_last = ended.wait(1)
                 for line in lines.readlines():
                     logger.info("%s", line.rstrip())
+                    bar.follow(line.rstrip())
 
     log.touch()
-    thread = threading.Thread(target=relay, daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=[relay], daemon=True)
     thread.start()
     try:
         yield
     finally:
         ended.set()
         thread.join()
+    bar.finish()
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

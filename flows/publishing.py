@@ -3,11 +3,22 @@
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import cast
+from uuid import UUID
 
-from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
+from httpx import HTTPError
+from prefect.artifacts import (
+    create_link_artifact,
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 
 from batchwright import terminal
 from batchwright.errors import BatchwrightError
+from batchwright.flows.connection import is_temporary
 from batchwright.report import links
 from batchwright.report.folder import page_name
 from batchwright.report.runs import renew_reports
@@ -28,6 +39,29 @@ _EMPHASIS = re.compile(r"(?<=[*~])(?=\S)|(?<=(?<![^\W_])_)(?=\S)")
 _BEFORE_LAST_SENTENCE = re.compile(r"^.*[.)] (?=[A-Z])", re.DOTALL)
 
 
+class ProgressArtifact:
+    """A stage's progress bar in Prefect. It appears only once the stage reports some progress."""
+
+    def __init__(self) -> None:
+        self._id: UUID | None = None
+
+    def follow(self, line: str) -> None:
+        """Takes each line that the stage says."""
+        if (share := terminal.share_done(line)) is not None and not is_temporary():
+            self._show(share, as_text(line))
+
+    def finish(self) -> None:
+        if self._id:
+            self._show(1, "Done")
+
+    def _show(self, share: float, description: str) -> None:
+        with suppress(HTTPError):  # A bar that lags is no reason to fail a stage.
+            if self._id:
+                update_progress_artifact(self._id, 100 * share, description)
+            else:
+                self._id = cast(UUID, create_progress_artifact(100 * share, None, description))
+
+
 def publish(
     workspace: Workspace,
     names: Sequence[str],
@@ -35,7 +69,7 @@ def publish(
     report_url: str,
 ) -> None:
     site = f"{report_url.rstrip('/')}/" if report_url else None
-    for name in names:
+    for name in () if is_temporary() else names:
         outcome, key = Outcome.read(workspace, name), re.sub("[^a-z0-9]", "-", name.lower())
         rejections = _rejections(workspace, outcome)
         blocks = [

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from batchwright.context import Context
-from batchwright.dvc_adapter import open_graph
+from batchwright.dvc_adapter.inventory import matches_inventory
 from batchwright.errors import BatchwrightError, explained
 from batchwright.report.runs import renew_reports
 from batchwright.store.history import remember_build
 from batchwright.store.outcome import Outcome
-from batchwright.tasks.freshness import require_ready
-from batchwright.tasks.stages.manifest import is_untouched
+from batchwright.tasks.freshness import is_surely_ready
 from batchwright.workspace import Workspace
 
 
@@ -21,20 +20,31 @@ def has_nothing_to_do(workspace: Workspace, names: Sequence[str], everything: bo
     with workspace.exclusive():
         try:
             with explained():
-                if not all(map(is_untouched, contexts)):
+                if not all(map(is_surely_ready, contexts)):
                     return False
-                for context in contexts:
-                    require_ready(context)
         except BatchwrightError:
             return False
-        with open_graph(workspace) as graph:
-            try:
-                if not all(map(graph.is_recorded, graph.plan(names, everything))):
-                    return False
-            except BatchwrightError:
-                return False  # The flow reports it for that stage, and goes on with the others.
+        if not _is_recorded(workspace, names, everything):
+            return False
         workspace.remember_scripts()
         for name in names:
             remember_build(workspace, name)
         renew_reports(workspace, names, {})
+    return True
+
+
+def _is_recorded(workspace: Workspace, names: Sequence[str], everything: bool) -> bool:
+    asked = () if everything else names
+    if matches_inventory(workspace, asked) or (asked and matches_inventory(workspace, ())):
+        return True
+
+    from batchwright.dvc_adapter import open_graph
+
+    with open_graph(workspace) as graph:
+        try:
+            if not all(map(graph.is_recorded, steps := graph.plan(names, everything))):
+                return False
+        except BatchwrightError:
+            return False  # The flow reports it for that stage, and goes on with the others.
+        graph.take_inventory(asked, steps)
     return True

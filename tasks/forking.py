@@ -5,33 +5,54 @@ each stage's command, which hands its work over and ends with the fork's status.
 """
 
 import gc
-import json
-import multiprocessing
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
-from batchwright.tasks.runner import SOCKET_VARIABLE, run_here
+from batchwright.stages import STAGES
+from batchwright.tasks.runner import SOCKET_VARIABLE
 from batchwright.work.lifetime import end_with
 from batchwright.work.machine import socket_folder
+
+_OPEN: ContextVar[dict[str, str]] = ContextVar("forking_stages")
 
 
 @contextmanager
 def forking_stages() -> Iterator[dict[str, str]]:
     """Yields the environment variables that lead a stage's command here."""
+    if started := _OPEN.get(None):
+        yield started
+        return
+    with _forking_process([]) as variables:
+        yield variables
+
+
+@contextmanager
+def preparing_stages() -> Iterator[None]:
+    """Starts the process now, so that it does its imports while Prefect does its own."""
+    with _forking_process(STAGES[:2]) as variables:
+        token = _OPEN.set(variables)
+        try:
+            yield
+        finally:
+            _OPEN.reset(token)
+
+
+@contextmanager
+def _forking_process(expected: Sequence[str]) -> Iterator[dict[str, str]]:
     if sys.platform != "linux":  # macOS's own libraries do not survive a fork.
         yield {}
         return
     with tempfile.TemporaryDirectory(prefix="batchwright-", dir=socket_folder()) as folder:
         address = f"{folder}/stages"
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
-            arguments = [str(listener.fileno()), str(os.getpid())]
+            arguments = [str(listener.fileno()), str(os.getpid()), *expected]
             parent = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, *arguments],
                 stdin=subprocess.DEVNULL,
@@ -44,48 +65,14 @@ def forking_stages() -> Iterator[dict[str, str]]:
                 parent.kill()
 
 
-def _serve(listener: socket.socket) -> None:
-    """Takes one stage at a time."""
+def _main(descriptor: str, flow: str, *expected: str) -> None:
+    end_with(int(flow))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the command ends, and so its fork.
     gc.disable()
-    import_module("batchwright.tasks.running")
-    while True:
-        with listener.accept()[0] as connection, connection.makefile() as request:
-            if not (line := request.readline()).endswith("\n"):
-                continue
-            stage, name, environment, folder, command = json.loads(line)
-            os.chdir(folder)
-            _import_for(stage)
-            fork = multiprocessing.get_context("fork").Process(
-                target=_run, args=(stage, name, environment, listener, [command, os.getpid()])
-            )
-            fork.start()
-            fork.join()
-            status = fork.exitcode or 0
-            with suppress(OSError):
-                connection.sendall(b"%d\n" % (status if status >= 0 else 128 - status))
+    from batchwright.tasks.stage_parent import StageParent
 
-
-def _import_for(stage: str) -> None:
-    import_module(f"batchwright.tasks.stages.{stage}")
-    if stage == "validate":
-        from batchwright.validation.judge import quiet
-
-        with quiet():
-            import_module("great_expectations")
-    gc.freeze()
-
-
-def _run(
-    stage: str, name: str, environment: dict[str, str], listener: socket.socket, parents: list[int]
-) -> None:
-    end_with(*parents)
-    listener.close()
-    os.environ.update(environment)
-    gc.enable()
-    sys.exit(run_here(stage, name))
+    StageParent(socket.socket(fileno=int(descriptor))).serve(expected)
 
 
 if __name__ == "__main__":
-    end_with(int(sys.argv[2]))
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    _main(*sys.argv[1:])

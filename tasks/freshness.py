@@ -11,7 +11,7 @@ from batchwright.store.artifact import RECORD, read_record
 from batchwright.store.built import Built
 from batchwright.store.file_index import FileIndex
 from batchwright.store.outcome import Outcome, last_failure
-from batchwright.tasks.stages.manifest import scanned
+from batchwright.tasks.stages.manifest import is_untouched, scanned
 
 State = Literal["fresh", "stale", "failed", "no_source"]
 
@@ -37,6 +37,14 @@ def require_ready(context: Context) -> None:
             "once nothing is being written to its source or settings."
         )
     Built(context.workspace, context.name)
+
+
+def is_surely_ready(context: Context) -> bool:
+    """Like `require_ready`, but it says no where only a scan of the source could tell."""
+    if not is_untouched(context) or _damage(context, STAGES):
+        return False
+    Built(context.workspace, context.name)
+    return True
 
 
 def _state(context: Context, outcome: Outcome) -> tuple[State, str]:

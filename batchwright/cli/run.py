@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import chdir, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -102,13 +102,16 @@ def _run_flow(
 ) -> tuple[dict[str, BatchwrightError], Timings, int]:
     from batchwright.flows.connection import connected, find_server
     from batchwright.flows.shortcut import has_nothing_to_do
+    from batchwright.tasks.forking import preparing_stages
 
     # A lasting server is there to keep a history, so it hears of every run.
     server = find_server(workspace)
     if server is None and has_nothing_to_do(workspace, chosen, everything=not names):
         return {}, {}, 0
     terminal.say("Starting Prefect.")
-    with connected(workspace, server):
+    # A lasting server also hears of runs with nothing to do, which need no stage's libraries.
+    preparing = nullcontext() if server else preparing_stages()
+    with chdir(workspace.root), preparing, connected(workspace, server):
         from batchwright.flows.pipeline import RunFailed, pipeline
 
         try:

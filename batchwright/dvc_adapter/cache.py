@@ -63,6 +63,13 @@ class CheckedCache(StageCache):
         md5 = hashlib.md5(content, usedforsecurity=False).hexdigest()
         return _files_of(self.repo, output).get(name) == md5
 
+    def expected_md5s(self, outputs: Mapping[Path, str]) -> Iterator[tuple[Path, str]]:
+        """Of each file of these outputs, in the workspace and in the cache."""
+        for output, listed in outputs.items():
+            yield _entry(self.repo, listed), listed.removesuffix(".dir")
+            for name, md5 in _files_of(self.repo, listed).items():
+                yield from ((output / name, md5), (_entry(self.repo, md5), md5))
+
     def save(self, stage: Stage) -> None:
         self._sound_runs(stage)
         super().save(stage)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from dvc.repo.reproduce import get_active_graph
 from dvc.stage import Stage
 
 from batchwright.dvc_adapter.cache import CheckedCache, recorded_outputs
+from batchwright.dvc_adapter.inventory import Inventory, keep_inventory
 from batchwright.dvc_adapter.lock_file import LockFile
 from batchwright.dvc_adapter.locks import holding_repository
+from batchwright.dvc_adapter.own_stage import as_own
 from batchwright.dvc_adapter.repository import (
     dataset_of,
     name_of,
@@ -31,7 +33,7 @@ from batchwright.store.artifact import (
     is_current,
     read_record,
 )
-from batchwright.store.file_index import FileIndex
+from batchwright.store.file_index import FileIndex, hash_file
 from batchwright.workspace import Workspace, scripts_folder
 
 
@@ -52,6 +54,9 @@ class Graph:
     def __init__(self, workspace: Workspace, repo: Repo) -> None:
         self._workspace, self._lock_file = workspace, LockFile(repo, workspace)
         self._lock_file.check()
+        definitions = [workspace.root / name for name in ("dvc.yaml", "params.yaml", ".dvcignore")]
+        definitions += map(Path, repo.config.files.values())
+        self._definitions = {path: hash_file(path, "md5") for path in definitions}
         repo.stage_cache = self._cache = CheckedCache(repo, workspace)
         self._graph = get_active_graph(repo.index.graph)
         self._stages: dict[str, Stage] = {name_of(stage): stage for stage in self._graph}
@@ -121,13 +126,14 @@ class Graph:
         with translated(self._workspace):
             stage = self._stage(step)
             # A fork would escape what a user wraps the command in, such as `nice` or `srun`.
-            if stage.cmd == f"sh .dvc/batchwright.sh {step.stage} {step.dataset}":
+            if is_own := _has_our_command(stage, step):
                 environment = {**environment, **forking}
             self._interrupted.add(step.name)
             # What is restored may be another input's result. What is then made anew may meet a
             # damaged entry of the same name. Each is found only afterwards.
             for force in (False, True, True):
-                _run_interruptibly(stage, force, {**environment, "PATH": path})
+                with as_own(stage, self._workspace) if is_own else nullcontext():
+                    _run_interruptibly(stage, force, {**environment, "PATH": path})
                 if not self._is_damaged(step):
                     self._lock_file.record(stage)
                     self._interrupted.remove(step.name)
@@ -136,6 +142,23 @@ class Graph:
             f"Its {step.stage} stage is still damaged or out of date after three tries. Check the "
             "disk, and that dvc.yaml does not freeze the stage."
         )
+
+    def take_inventory(self, datasets: Sequence[str], steps: Sequence[Step]) -> None:
+        """Call it once all these steps are recorded. Only DVC can judge what a user has added."""
+        root, lock_md5 = self._workspace.root, self._lock_file.md5()
+        if not lock_md5 or b"vars" in (root / "dvc.yaml").read_bytes():
+            return
+        md5s, outputs = {**self._definitions, root / "dvc.lock": lock_md5}, []
+        for step in steps:
+            stage = self._stage(step)
+            if not _has_our_command(stage, step) or stage.always_changed != (not step.upstream):
+                return
+            if any(md5s.get(Path(dep.fs_path), "") != dep.hash_info.value for dep in stage.deps):
+                return
+            md5s.update(self._cache.expected_md5s(recorded_outputs(stage)))
+            outputs += [out.fs_path for out in stage.outs]
+        inventory = Inventory({str(path): md5 for path, md5 in md5s.items()}, outputs)
+        keep_inventory(self._workspace, datasets, inventory)
 
     def _stage(self, step: Step) -> Stage:
         # After a failed try it holds the hashes of the new inputs beside those of the old outputs,
@@ -171,6 +194,10 @@ def open_graph(workspace: Workspace) -> Iterator[Graph]:
         repo.scm_context(quiet=True),
     ):
         yield Graph(workspace, repo)
+
+
+def _has_our_command(stage: Stage, step: Step) -> bool:
+    return bool(stage.cmd == f"sh .dvc/batchwright.sh {step.stage} {step.dataset}")
 
 
 def _remove_dead_links(stage: Stage) -> bool:

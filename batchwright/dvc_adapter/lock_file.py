@@ -4,6 +4,7 @@ DVC reruns a stage that the file does not record, and first deletes its outputs.
 never just set aside.
 """
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from batchwright.errors import BatchwrightError
 from batchwright.workspace import Workspace
 
 _MERGE_MARKER = re.compile(rb"^(<{7}|={7}|>{7})", re.MULTILINE)
+_HEADER = "schema: '2.0'\nstages:\n"
+_ENTRY = re.compile(r"^  ([\w@.-]+):\n(?:    .*\n)+", re.MULTILINE)
 
 
 class LockFile:
@@ -29,13 +32,25 @@ class LockFile:
     def __init__(self, repo: Repo, workspace: Workspace) -> None:
         self._repo, self._workspace = repo, workspace
         self._path, self._copy = workspace.root / "dvc.lock", workspace.local / "dvc.lock.copy"
-        self._parsed: tuple[bytes, dict[str, dict[str, object]]] | None = None
+        self._expected: bytes | None = None
+        """What it holds, as far as we know. None once somebody else has written it."""
 
     def check(self) -> None:
         """Refuses an unfinished merge, and replaces a torn file with our copy of it."""
-        if not self._path.exists():
-            return
-        content = self._path.read_bytes()
+        if self._path.exists():
+            self._check(self._path.read_bytes())
+        self._expected = self._content()
+
+    def md5(self) -> str | None:
+        """Of the content that describes the stages as DVC holds them, if that is known."""
+        if self._expected is None:
+            return None
+        return hashlib.md5(self._expected, usedforsecurity=False).hexdigest()
+
+    def _content(self) -> bytes:
+        return self._path.read_bytes() if self._path.exists() else _HEADER.encode()
+
+    def _check(self, content: bytes) -> None:
         copy = self._copy.read_bytes() if self._copy.exists() else None
         if content == copy:
             return
@@ -54,17 +69,14 @@ class LockFile:
         if not isinstance(stage, PipelineStage) or Path(stage.path).parent != self._path.parent:
             stage.dump(update_pipeline=False)
             return
-        content = self._path.read_bytes() if self._path.exists() else b"schema: '2.0'\n"
-        if self._parsed is None or self._parsed[0] != content:
-            self._parsed = content, parse_yaml_for_update(content.decode(), self._path)
-        document, entry = self._parsed[1], to_single_stage_lockfile(stage)
-        if document.setdefault("stages", {}).get(str(stage.name)) == entry:
+        if (before := self._content()) != self._expected:
+            self._expected = None
+        text = _with_entry(before.decode(), str(stage.name), to_single_stage_lockfile(stage))
+        if (content := text.encode()) == before:
             return
-        self._parsed = None  # Until the file holds what the document does.
-        document["stages"][str(stage.name)] = entry
-        write_atomically(self._path.resolve(), content := dumps_yaml(document).encode())
+        write_atomically(self._path.resolve(), content)
         write_atomically(self._copy, content)
-        self._parsed = content, document
+        self._expected = self._expected and content
         self._repo.scm_context.track_file(self._path.name)
 
     def _restore(self, torn: bytes, copy: bytes | None) -> None:
@@ -91,6 +103,25 @@ class LockFile:
             and not dataset_of(name_of(stage))
             and any(out.exists and out.workspace_status() for out in stage.outs)
         ]
+
+
+def _with_entry(text: str, name: str, entry: dict[str, object]) -> str:
+    """In DVC's own layout only that entry is parsed and written, or each would cost as all do."""
+    if _ENTRY.sub("", text) != _HEADER:
+        return _whole_with_entry(text, name, entry)
+    old = next((found for found in _ENTRY.finditer(text) if found[1] == name), None)
+    start, end = old.span() if old else (len(text), len(text))
+    alone = _whole_with_entry(_HEADER + text[start:end], name, entry)
+    return text[:start] + alone.removeprefix(_HEADER) + text[end:]
+
+
+def _whole_with_entry(text: str, name: str, entry: dict[str, object]) -> str:
+    document = parse_yaml_for_update(text, "dvc.lock")
+    stages = document["stages"] = document.get("stages") or {}
+    if stages.get(name) == entry:
+        return text
+    stages[name] = entry
+    return str(dumps_yaml(document))
 
 
 def _is_valid(path: Path) -> bool:

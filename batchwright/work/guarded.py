@@ -1,6 +1,7 @@
 """Runs calls in child processes, so that a sample which crashes or hangs a decoder is found."""
 
 import multiprocessing
+import os
 import signal
 import tempfile
 import time
@@ -26,6 +27,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal
 _TICK_SECONDS, _SUSPENSION_SECONDS = 0.25, 1.0
 _TRIES_AFTER_A_KILL = 3
 _PRELOADED = "batchwright.work.preloading"
+PRELOADS = (_PRELOADED, __name__)
 _LIMIT = ContextVar("limit", default=0)
 """The seconds that a call may take, while a worker makes one."""
 
@@ -40,16 +42,17 @@ class Done(NamedTuple):
     seconds: float
 
 
-def _prepare_worker() -> None:
+def _prepare_worker(variables: dict[str, str]) -> None:
+    os.environ.update(variables)  # The fork server may be older than our stage.
     import_module(_PRELOADED)  # The program may have started the fork server before we did.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     if (parent := multiprocessing.parent_process()) and parent.pid:
         end_with(parent.pid)
 
 
-def _choose_socket_folder() -> None:
+def choose_socket_folder(folder: str | None) -> None:
     """multiprocessing keeps its sockets in the first temporary folder that it is given."""
-    usual, tempfile.tempdir = tempfile.tempdir, socket_folder()
+    usual, tempfile.tempdir = tempfile.tempdir, folder
     try:
         get_temp_dir()
     finally:
@@ -94,11 +97,14 @@ class LocalWorkers:
 
     def __init__(self, count: int, limit: int) -> None:
         self.count, self._limit = count, limit
-        _choose_socket_folder()
+        choose_socket_folder(socket_folder())
         # Plain fork would copy locks that pyarrow's and our own threads hold.
         self._context = context = _KeepingLocks()
-        context.set_forkserver_preload([_PRELOADED, __name__])
-        self._pool = ProcessPool(count, initializer=_prepare_worker, context=context)
+        context.set_forkserver_preload(list(PRELOADS))
+        ours = {key: text for key, text in os.environ.items() if key.startswith("BATCHWRIGHT_")}
+        self._pool = ProcessPool(
+            count, initializer=_prepare_worker, initargs=[ours], context=context
+        )
 
     def submit(self, calls: Sequence[Call]) -> Future[Done]:
         try:

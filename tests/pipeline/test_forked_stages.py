@@ -8,7 +8,7 @@ import pytest
 from batchwright.tasks.forking import forking_stages
 from batchwright.testing import configure
 from tests.support.commands import call, end_all, eventually, start
-from tests.support.texts import FRAGILE, write_texts
+from tests.support.texts import FRAGILE, decoded, write_texts
 
 
 @pytest.fixture
@@ -36,6 +36,11 @@ def forking_process(earlier):
     return eventually(found, 60)
 
 
+def worker_parent(parent):
+    (found,) = [c for c in parent.children() if "forkserver" in " ".join(c.cmdline())]
+    return found
+
+
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -48,8 +53,11 @@ def test_a_fork_and_its_command_end_together(root, earlier):
         (log := root / "raw.log").unlink(missing_ok=True)
         command = start(root, "batchwright-stage", "validate", "t", **forking)
         eventually(log.exists)
-        (fork,) = forking_process(earlier).children()
-        return command, fork, fork.children(recursive=True)
+        parent = forking_process(earlier)
+        (fork,) = [child for child in parent.children() if child.cmdline() == parent.cmdline()]
+        workers = worker_parent(parent).children()
+        assert workers
+        return command, fork, workers
 
     with forking_stages() as forking:
         call(root, "batchwright-stage", "manifest", "t", **forking)
@@ -63,10 +71,29 @@ def test_a_fork_and_its_command_end_together(root, earlier):
         eventually(lambda: all(map(has_ended, [fork, *workers])), 60)
 
 
-def test_a_mistake_keeps_its_status_and_message(root, capfd):
+def test_stages_share_one_parent_of_workers_and_get_another_if_it_is_killed(root, earlier):
+    def validate_another(name):
+        write_texts(root / "raw", {name: name})
+        for stage in ("manifest", "validate"):
+            call(root, "batchwright-stage", stage, "t", **forking)
+        assert name in decoded(root)
+        return worker_parent(forking_process(earlier))
+
+    (root / "raw.block").unlink()
     with forking_stages() as forking:
-        call(root, "batchwright-stage", "manifest", "nothing", status=2, **forking)
-    assert "Unknown dataset 'nothing'" in capfd.readouterr().err
+        first = validate_another("a.txt")
+        assert first == validate_another("b.txt")
+        first.kill()
+        eventually(lambda: has_ended(first))
+        second = validate_another("c.txt")
+        assert second != first
+    eventually(lambda: has_ended(second), 60)
+
+
+def test_a_mistake_keeps_its_status_and_message(root):
+    with forking_stages() as forking:
+        result = call(root, "batchwright-stage", "manifest", "nothing", status=2, **forking)
+    assert "Unknown dataset 'nothing'" in result.stderr
 
 
 def test_a_stage_runs_by_itself_once_the_forking_process_is_lost(root, earlier):
