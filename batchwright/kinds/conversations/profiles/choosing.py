@@ -79,7 +79,9 @@ class ModelFacts:
 
     @property
     def description(self) -> str:
-        return f"a {self.model_type} model" if self.model_type else "a model with its own template"
+        if not self.model_type:
+            return "a model with its own template"
+        return f"{'an' if self.model_type[0] in 'aeiou' else 'a'} {self.model_type} model"
 
     def families(self) -> list[Family]:
         """Those whose tensors suit the model, the best first. Empty if its files do not say."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import io
 import mmap
-import os
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -20,8 +20,8 @@ from batchwright.kinds.conversations.media.visuals import Visual, pictures
 from batchwright.kinds.conversations.profiles.processed_images import ProcessorRenderer
 from batchwright.kinds.conversations.records import EMBEDDED
 from batchwright.kinds.conversations.stored.opening import StoredBuild, open_visual
+from batchwright.sources.paths import below
 from batchwright.store.file_index import signature
-from batchwright.store.hashing import sha256_file
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -54,10 +54,10 @@ class SourceRenderer:
     def _open(self, source: str, limit: str, digest: str) -> IO[bytes]:
         if source.startswith(EMBEDDED):
             return open_source(source, self._root, self._rules, limit)
-        path, fault = self._root / source, "has changed since it was validated"
+        path, fault = below(self._root, source), "has changed since it was validated"
         try:
             if limit == "video_bytes":
-                if _video_digest(os.fspath(path), signature(os.fspath(path))) == digest:
+                if _video_digest(path, signature(str(path))) == digest:
                     return path.open("rb")
             elif hashlib.sha256(content := path.read_bytes()).hexdigest() == digest:
                 return io.BytesIO(content)
@@ -71,6 +71,7 @@ class SourceRenderer:
 
 
 @lru_cache(1 << 14)
-def _video_digest(path: str, untouched: object) -> str:
+def _video_digest(path: Path, untouched: object) -> str:
     """A video is hashed again only once it is touched, since little of it is decoded."""
-    return sha256_file(path)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
