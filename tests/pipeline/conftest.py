@@ -1,12 +1,34 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 from batchwright.dvc_adapter import open_graph
 from batchwright.tasks.forking import forking_stages
 from batchwright.workspace import Workspace
-from tests.support.commands import new_workspace, own_places
+from tests.support.commands import call, environment, new_workspace, own_places
+
+SERVE = """
+import json, os, pathlib, sys
+from batchwright.flows import connection
+from batchwright.workspace import Workspace
+
+before, workspace = dict(os.environ), Workspace(pathlib.Path.cwd())
+with connection.connected(workspace, connection.find_server(workspace)):
+    print(json.dumps(dict(os.environ.items() - before.items())), flush=True)
+    sys.stdin.read()
+"""
+RUN_WITH_SHARED_FORKS = """
+import os, sys
+from batchwright import cli
+from batchwright.tasks import forking
+
+forking._OPEN.set({forking.SOCKET_VARIABLE: os.environ.pop(forking.SOCKET_VARIABLE)})
+sys.exit(cli.main(["run", *sys.argv[1:]]))
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +44,26 @@ def forking():
     """One process forks the stages of many tests, which spares each its imports."""
     with forking_stages() as variables:
         yield variables
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """The variables that lead a run to one real server, which spares it starting its own."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    words, folder = [sys.executable, "-c", SERVE], tmp_path_factory.mktemp("prefect")
+    with subprocess.Popen(words, cwd=folder, env=environment(), **pipes) as server:
+        yield json.loads(server.stdout.readline())
+
+
+@pytest.fixture(scope="session")
+def run_flow(prefect_server, forking):
+    """`batchwright run`, on the shared server and with the shared forking process."""
+
+    def run(root, *arguments, status=0):
+        words = ["python", "-c", RUN_WITH_SHARED_FORKS, *arguments]
+        return call(root, *words, status=status, **prefect_server, **forking)
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -50,13 +50,14 @@ def test_a_run_is_quiet_and_ends_with_python_that_works(by_flow, tmp_path):
     assert "input_ids" in call(tmp_path, "python", "train.py").stdout
 
 
-def test_both_drivers_give_the_same_bytes_and_share_staleness(by_flow, tmp_path):
+def test_both_drivers_give_the_same_bytes_and_share_staleness(by_flow, tmp_path, forking):
     by_dvc, scans = workspace(tmp_path / "w"), {"manifest@t", "manifest@other"}
-    call(by_dvc, "dvc", "repro")
+    call(by_dvc, "dvc", "repro", "loader@t")  # As a user runs it, with no process to fork from.
+    call(by_dvc, "dvc", "repro", **forking)
     assert artifact_hashes(by_dvc) == artifact_hashes(by_flow[0])
     assert read_yaml(by_dvc / "dvc.lock") == read_yaml(by_flow[0] / "dvc.lock")
 
-    assert stages_run(call(by_flow[0], "dvc", "repro")) == scans
+    assert stages_run(call(by_flow[0], "dvc", "repro", **forking)) == scans
     assert call(by_flow[0], "git", "status", "--short").stdout == ""
     written = (by_dvc / "dvc.lock").stat().st_mtime_ns
     (by_dvc / "raw" / "000.txt").touch()
@@ -71,7 +72,7 @@ def test_both_drivers_give_the_same_bytes_and_share_staleness(by_flow, tmp_path)
     assert set(json.loads(call(by_dvc, "dvc", "status", "--json").stdout)) == scans
 
 
-def test_a_setting_reruns_what_follows_it_and_git_brings_the_old_version_back(root):
+def test_a_setting_reruns_what_follows_it_and_git_brings_the_old_version_back(root, forking):
     before = bw.open_dataset("t", "train", root).fingerprint
     configure(root, "t", **{**TEXT, "n_merges": 6})
     status = json.loads(call(root, "batchwright", "status", "--json").stdout)["datasets"]
@@ -80,7 +81,7 @@ def test_a_setting_reruns_what_follows_it_and_git_brings_the_old_version_back(ro
         "other": "fresh",
     }
     expected = {f"{stage}@t" for stage in ("manifest", *STAGES[3:])} | {"manifest@other"}
-    assert stages_run(call(root, "dvc", "repro")) == expected
+    assert stages_run(call(root, "dvc", "repro", **forking)) == expected
     assert bw.open_dataset("t", "train", root).fingerprint != before
     shown = call(root, "dvc", "metrics", "show").stdout
     assert all(word in shown for word in ("read", "accepted", "rejected", "effective_sample_size"))
@@ -90,12 +91,12 @@ def test_a_setting_reruns_what_follows_it_and_git_brings_the_old_version_back(ro
     assert bw.open_dataset("t", "train", root).fingerprint == before
 
 
-def test_failed_datasets_are_explained_and_the_others_still_build(root):
+def test_failed_datasets_are_explained_and_the_others_still_build(root, run_flow):
     write_texts(root / "raw", {"bad.txt": b"\xff", "\x1b[31m=evil.txt": b"\xfe"})
     write_texts(root / "raw-flaky", {"flaky.txt": "An input/output error, the first time."})
     configure(root, "gone", **{**TEXT, "source": "nowhere"})
     configure(root, "flaky", **{**FRAGILE, "source": "raw-flaky"})
-    result = call(root, "batchwright", "run", "t", "gone", "flaky", status=1)
+    result = run_flow(root, "t", "gone", "flaky", status=1)
     assert "t failed validation. 2 of 14 samples were rejected" in result.stderr
     assert re.search("gone: The source .*nowhere does not exist", result.stderr)
     assert "flaky: Input/output error" in result.stderr and "flaky: built" in result.stdout
@@ -108,7 +109,7 @@ def test_failed_datasets_are_explained_and_the_others_still_build(root):
     assert (status["t"]["rejected"], status["t"]["fingerprint"]) == (2, None)
 
 
-def test_verify_names_silent_damage_and_a_run_repairs_it(root):
+def test_verify_names_silent_damage_and_a_run_repairs_it(root, run_flow):
     expected = artifact_hashes(root)
     assert "t: intact" in call(root, "batchwright", "verify").stdout
     (shard,) = root.glob("data/built/t/encode/*.shard")
@@ -125,11 +126,11 @@ def test_verify_names_silent_damage_and_a_run_repairs_it(root):
     assert shard.read_bytes() != content
     found = call(root, "batchwright", "verify", status=1).stdout
     assert f"{shard.name} does not match" in found and "weights.npy does not match" in found
-    call(root, "batchwright", "run")
+    run_flow(root)
     assert artifact_hashes(root) == expected
 
 
-def test_the_flow_runs_a_stage_of_ones_own_before_the_scan(root):
+def test_the_flow_runs_a_stage_of_ones_own_before_the_scan(root, run_flow):
     pipeline = read_yaml(root / "dvc.yaml", editable=True)
     command = "mkdir raw-made && echo Made > raw-made/a.txt"
     pipeline["stages"]["download"] = {"cmd": command, "outs": ["raw-made"]}
@@ -137,7 +138,7 @@ def test_the_flow_runs_a_stage_of_ones_own_before_the_scan(root):
     pipeline["stages"]["after"] = {"cmd": "exit 3", "deps": ["data/built/other/loader"]}
     write_yaml(root / "dvc.yaml", pipeline)
     configure(root, "other", **{**FRAGILE, "source": "raw-made"})
-    result = call(root, "batchwright", "run", status=1)
+    result = run_flow(root, status=1)
     assert list(bw.open_dataset("other", "train", root).ids) == ["a.txt#0"]
     assert "other: built" in result.stdout and "t: fresh" in result.stdout
     assert "after: Its command ended with status 3" in result.stderr

@@ -37,17 +37,17 @@ def workspace(folder):
     return new_workspace(folder / "w", FILES, **FRAGILE)
 
 
-def begin(root):
+def begin(root, **variables):
     """Starts a run, and returns once Prefect has started and DVC is at work."""
-    process = start(root, "batchwright", "run")
+    process = start(root, "batchwright", "run", **variables)
     eventually(lambda: "scanning" in process.log.read_text() or process.poll() is not None)
     return process
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def unbroken(tmp_path_factory, prefect_server):
     root = workspace(tmp_path_factory.mktemp("unbroken"))
-    process, started = begin(root), time.monotonic()
+    process, started = begin(root, **prefect_server), time.monotonic()
     assert process.wait() == 0, process.log.read_text()
     return artifact_hashes(root), time.monotonic() - started, root
 
@@ -66,11 +66,14 @@ def first_item_or_refusal(root):
 
 
 @pytest.mark.parametrize("seed", range(-(-KILLS // KILLS_A_BUILD)))
-def test_runs_killed_at_random_moments_end_in_the_bytes_of_an_unbroken_one(unbroken, root, seed):
+def test_runs_killed_at_random_moments_end_in_the_bytes_of_an_unbroken_one(
+    unbroken, root, seed, prefect_server, run_flow
+):
     (expected, seconds, whole), rng = unbroken, random.Random(seed)
-    for _ in range(KILLS_A_BUILD):
+    for number in range(KILLS_A_BUILD):
         kill = rng.choice([os.kill, os.killpg])
-        process = begin(root)
+        # The first has a temporary server, which must end with it.
+        process = begin(root, **(prefect_server if number else {}))
         time.sleep(rng.uniform(0, seconds * 0.6))
         if process.poll() is None:
             kill(process.pid, signal.SIGKILL)
@@ -78,12 +81,12 @@ def test_runs_killed_at_random_moments_end_in_the_bytes_of_an_unbroken_one(unbro
         assert process.returncode in (0, -signal.SIGKILL)
         eventually(lambda: not left_running(root), 60)
         assert first_item_or_refusal(root) in (None, first_item_or_refusal(whole))
-    call(root, "batchwright", "run")
+    run_flow(root)
     assert artifact_hashes(root) == expected
     assert list(json.loads(call(root, "dvc", "status", "--json").stdout)) == ["manifest@t"]
 
 
-def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root):
+def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root, prefect_server):
     (block := root / "raw.block").touch()
     log, tries = root / "raw.log", Counter()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -97,7 +100,8 @@ def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root
         eventually(lambda: not left_running(root), 60)
         tries.update(decoded(root))
 
-    first, second = begin(root), start(root, "batchwright", "run")
+    first = begin(root, **prefect_server)
+    second = start(root, "batchwright", "run", **prefect_server)
     eventually(lambda: "Waiting for another run" in second.log.read_text())
     block.unlink()
     assert (first.wait(), second.wait()) == (0, 0)
@@ -106,7 +110,7 @@ def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root
     assert (tries + Counter(decoded(root)))["00.txt"] == 1
 
 
-def test_a_full_disk_and_torn_dvc_files_need_no_repair_by_hand(unbroken, tmp_path):
+def test_a_full_disk_and_torn_dvc_files_need_no_repair_by_hand(unbroken, tmp_path, run_flow):
     root = shutil.copytree(unbroken[2], tmp_path / "w")
     for path in [*root.glob("data/built/t/encode/*"), *root.glob("data/built/t/weights/*")]:
         path.unlink()
@@ -128,13 +132,13 @@ def test_a_full_disk_and_torn_dvc_files_need_no_repair_by_hand(unbroken, tmp_pat
     )
     os.utime(root / ".dvc/tmp/rwlock", (0, 0))  # Its id was another process's then.
     (root / "dvc.lock").write_text("")
-    call(root, "batchwright", "run")
+    run_flow(root)
     assert artifact_hashes(root) == unbroken[0]
 
 
-def test_settings_edited_during_a_run_never_pass_as_fresh(root):
+def test_settings_edited_during_a_run_never_pass_as_fresh(root, forking):
     (block := root / "raw.block").touch()
-    process = start(root, "dvc", "repro")
+    process = start(root, "dvc", "repro", **forking)
     eventually(lambda: (root / "raw.log").exists())
     params = root / "params.yaml"
     params.write_text(

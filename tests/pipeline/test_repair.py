@@ -19,7 +19,6 @@ from batchwright.tasks.running import run_stage
 from batchwright.testing import artifact_hashes, build, configure
 from batchwright.workspace import Workspace
 from tests.support import REPOSITORY
-from tests.support.commands import call
 from tests.support.texts import TEXT, write_texts
 
 
@@ -115,13 +114,15 @@ def test_damage_that_no_record_covers_is_repaired(recorded, run_steps):
 
 
 @pytest.mark.parametrize("cache_type", ["copy", "symlink"])
-def test_a_format_number_that_damage_has_raised_is_repaired(recorded, run_steps, cache_type):
+def test_a_format_number_that_damage_has_raised_is_repaired(
+    recorded, run_steps, run_flow, cache_type
+):
     use_cache(recorded, cache_type)
     expected = artifact_hashes(recorded)
     for stage in ("manifest", "encode", "loader"):
         raise_format(recorded / "data/built/t" / stage / "record.json")
     if cache_type == "copy":
-        assert "t: built" in call(recorded, "batchwright", "run").stdout
+        assert "t: built" in run_flow(recorded).stdout
     else:
         run_steps(recorded)
     assert artifact_hashes(recorded) == expected and not damaged_entries(recorded)
@@ -178,11 +179,11 @@ def test_an_array_that_a_full_disk_cut_short_is_never_recorded(recorded, monkeyp
     assert not (recorded / "data/built/t/weights/record.json").exists()
 
 
-def test_a_run_whose_source_changes_before_it_ends_does_not_succeed(recorded):
+def test_a_run_whose_source_changes_before_it_ends_does_not_succeed(recorded, run_flow):
     require_ready(context(recorded))
     with (recorded / "dvc.yaml").open("a") as file:
         file.write("  meddle:\n    cmd: echo Late > raw/late.txt\n")
-    result = call(recorded, "batchwright", "run", status=1)
+    result = run_flow(recorded, status=1)
     assert "t: failed" in result.stdout and "open_dataset" not in result.stdout
     assert "t is not up to date at the end of the run. Its source has changed." in result.stderr
 

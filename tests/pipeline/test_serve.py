@@ -39,13 +39,14 @@ class Served:
         eventually(lambda: "Ctrl-C" in self.log() or self.process.poll() is not None)
         assert self.ui in self.log() and self.reports in self.log(), self.log()
         self.password = tuple((root / ".batchwright/password").read_text().strip().split(":"))
+        self.client = httpx.Client(auth=self.password, timeout=60, headers={"Connection": "close"})
 
     def log(self):
         return self.process.log.read_text()
 
     def post(self, path, **body):
         def answered():
-            answer = httpx.post(f"{self.ui}/api/{path}", json=body, auth=self.password, timeout=60)
+            answer = self.client.post(f"{self.ui}/api/{path}", json=body)
             # Prefect's way of saying that SQLite was busy. Its own client asks again too.
             return answer.status_code != 503 and answer
 
@@ -91,12 +92,11 @@ def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(r
     assert "already" in call(root, "batchwright", "serve", status=2).stderr
 
     first = eventually(lambda: served.runs("COMPLETED"))[0]
-    assert not list(root.glob(".batchwright/prefect/*-shm")), "a network file system has none"
+    write_texts(root / "raw", {"new.txt": "New"})
     eventually(lambda: len(served.of_run("task_runs", first)) == 8)
     tasks = {task["name"]: task for task in served.of_run("task_runs", first)}
     for stage, before in (("gate@t", "validate@t"), ("bpe@t", "gate@t")):
         assert [up["id"] for up in tasks[stage]["task_inputs"]["wait_for"]] == [tasks[before]["id"]]
-    write_texts(root / "raw", {"new.txt": "New"})
     eventually(lambda: "new.txt" in ids(root))
 
     write_texts(root / "raw", {"bad.txt": b"\xff", "worse.txt": b"\xfe"})

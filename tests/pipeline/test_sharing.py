@@ -8,9 +8,9 @@ from tests.support.commands import call, commit, new_workspace
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def built(tmp_path_factory, forking):
     root = new_workspace(tmp_path_factory.mktemp("sharing") / "w")
-    call(root, "dvc", "repro")
+    call(root, "dvc", "repro", **forking)
     return root
 
 

@@ -159,10 +159,10 @@ def test_a_dvc_command_may_hold_the_lock_whatever_its_targets_are_called(tmp_pat
         holder.kill()
 
 
-def test_a_killed_stage_of_the_users_is_not_retried_and_keeps_what_it_wrote(recorded):
+def test_a_killed_stage_of_the_users_is_not_retried_and_keeps_what_it_wrote(recorded, run_flow):
     command = "echo . >> raw-tries; cp raw-tries raw-model; kill -9 $$"
     add_stage(recorded, f"  train:\n    cmd: {command}\n    outs: [raw-model]\n")
-    result = call(recorded, "batchwright", "run", status=1)
+    result = run_flow(recorded, status=1)
     assert "train: Its command ended with status -9" in result.stderr
     assert (recorded / "raw-tries").read_text() == (recorded / "raw-model").read_text() == ".\n"
 

@@ -92,10 +92,10 @@ def end_all(folder):
 
 def eventually(condition, seconds=240):
     """Its first true value. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.05
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        time.sleep(pause := min(pause * 1.2, 0.7))  # Asking often would slow what we wait for.
     return value
 
 
