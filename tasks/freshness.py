@@ -48,9 +48,9 @@ def is_surely_ready(context: Context) -> bool:
 
 
 def _state(context: Context, outcome: Outcome) -> tuple[State, str]:
-    if not context.source.exists():
-        return "no_source", f"{context.source} does not exist."
     try:
+        if not context.source.exists():
+            return "no_source", f"{context.source} does not exist."
         with scanned(context) as now:
             stored = outcome.records.get("manifest")
             if stored is None:

@@ -1,6 +1,5 @@
 """Has DVC run one of our stages without reading or copying the files that it left as they were."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +10,7 @@ from dvc_data.hashfile.hash_info import HashInfo
 
 from batchwright.dvc_adapter.inventory import files_in
 from batchwright.sources.signatures import signature
-from batchwright.store.cache import Cache
-from batchwright.store.file_index import CLOCK_TICK_NS, FileIndex, file_cache
+from batchwright.store.file_index import FileIndex
 from batchwright.workspace import Workspace
 
 
@@ -48,9 +46,8 @@ class _OwnStage(PipelineStage):
             super().commit(allow_missing, filter_info, **options)
             # A hard link changes only a file's ctime. After any other change, it is read again.
             kept = [path for path in new if _is_same_file(before[path][1], signature(path))]
-        md5s_kept = {name: before[path][0] for path in kept for name in (path, entries[path])}
-        _note(file_cache(self.workspace, "md5"), md5s_kept)
-        _note(file_cache(self.workspace), {path: new[path][0] for path in kept})
+            md5s.note({name: before[path][0] for path in kept for name in (path, entries[path])})
+            sha256s.note({path: new[path][0] for path in kept})
 
     def _files(self) -> Iterator[str]:
         return files_in(out.fs_path for out in self.outs)
@@ -65,17 +62,6 @@ def as_own(stage: Stage, workspace: Workspace) -> Iterator[None]:
         yield
     finally:
         stage.__class__ = usual
-
-
-def _note(cache: Cache, digests: dict[str, str]) -> None:
-    with cache:
-        cache.put_many(
-            {
-                os.fsencode(path): (digest, found, found[2] + CLOCK_TICK_NS + 1)
-                for path, digest in digests.items()
-                if (found := signature(path))
-            }
-        )
 
 
 def _is_same_file(before: tuple[int, ...] | None, now: tuple[int, ...] | None) -> bool:
