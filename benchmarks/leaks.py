@@ -3,13 +3,16 @@
 `python -m benchmarks.leaks recall`, `... unseen` and `... cost` run one part alone. `... tuning` is
 `recall` on the data on which the thresholds were chosen. The rules for pictures were also revised
 after `recall` missed its targets, so `unseen` measures them on pictures that had no part in that.
+It also takes the JPEG files in the folder that BATCHWRIGHT_PHOTOGRAPHS names, if that is set.
 """
 
 import io
+import os
 import random
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -85,17 +88,21 @@ def pictures(tuning: bool) -> Iterator[Result]:
     yield from overlaps("Tiles", sites)
 
 
-def unseen_pictures() -> Iterator[Result]:
-    yield from disguised("Unseen crops", PICTURES, sign_photograph, [unseen.photographs()])
+def unseen_pictures(tuning: bool = False) -> Iterator[Result]:
+    word = "Studied" if tuning else "Unseen"
+    yield from disguised(f"{word} crops", PICTURES, sign_photograph, [unseen.photographs(tuning)])
+    if not tuning and (folder := os.environ.get("BATCHWRIGHT_PHOTOGRAPHS")):
+        others = unseen.crops(Path(folder).glob("*.jpg"), 3, 1536)
+        yield from disguised("Ninths of other photographs", PICTURES, sign_photograph, [others])
     for name, sites, sides in (
-        ("Unseen Landsat tiles", unseen.landsat_sites(), (77, 128)),
-        ("Unseen Sentinel-2 tiles", unseen.sentinel_sites(), (50, 100)),
+        (f"{word} Landsat tiles", unseen.landsat_sites(tuning), (77, 128) if tuning else (56, 120)),
+        (f"{word} Sentinel-2 tiles", unseen.sentinel_sites(tuning), (50, 100)),
     ):
         sets = [list(lookalikes.tiles(site, side).values()) for site in sites for side in sides]
         yield from disguised(name, SCENES, sign_scene, sets)
         yield from overlaps(name, sites)
-    drawn = lookalikes.charts_and_pages(1000, tuning=False, seed="unseen")
-    yield from on_templates("Unseen charts and pages", list(drawn))
+    drawn = lookalikes.charts_and_pages(1000, False, seed="unseen" if tuning else "held out")
+    yield from on_templates(f"{word} charts and pages", list(drawn))
 
 
 def on_templates(name: str, images: list[Image.Image]) -> Iterator[Result]:
@@ -218,7 +225,7 @@ if __name__ == "__main__":
     from benchmarks.__main__ import row
 
     parts = {"recall": recalls, "unseen": unseen_pictures, "cost": leaks_cost.run}
-    parts["tuning"] = lambda: recalls(tuning=True)
+    parts["tuning"] = lambda: chain(recalls(tuning=True), unseen_pictures(tuning=True))
     for name in sys.argv[1:] or ["recall", "unseen", "cost"]:
         for result in parts[name]():
             print(row(result), flush=True)
