@@ -12,18 +12,20 @@ import numpy as np
 
 from batchwright.similarity.comparing import Comparison, NearLink, Signed, percent
 from batchwright.similarity.search import find_matches, halving_bands
-from batchwright.similarity.thumbnails import SIDE, THUMBNAIL
+from batchwright.similarity.shading import is_beyond_chance, is_within_noise
+from batchwright.similarity.thumbnails import SIDE, THUMBNAIL, has_hues
 
 MOST_MISMATCH, MOST_MISMATCH_IF_TINY = 0.55, 0.42
 """Between the textures of two thumbnails: 0 if they are equal, and 1 if they are unrelated.
 Tiny pictures have so few cells that they come closer by chance."""
 LEAST_CORRELATION = 0.8
-MOST_PEAK = 2.0
+MOST_PEAK = 2.5
 """The difference in any one place, as a multiple of what the noise elsewhere accounts for."""
 
 _BANDS, _WINDOW = 10, 2
 _FREQUENCIES = 10
 _MOST_FEATURE_DISTANCE = 0.45
+_LEAST_LENGTH = 2e8  # Of features. Those of a fainter picture would be mostly noise, if enlarged.
 _WAVES = np.rint(
     64 * np.cos(np.pi * np.outer(np.arange(_FREQUENCIES), np.arange(SIDE) + 0.5) / SIDE)
 )
@@ -37,13 +39,12 @@ class Difference(NamedTuple):
     peak: float
     correlation: float
     turn: int
-    is_tiny: bool
+    is_alike: bool = False
+    """In texture, or else in faint shading."""
 
     @property
     def is_copy(self) -> bool:
-        most = MOST_MISMATCH_IF_TINY if self.is_tiny else MOST_MISMATCH
-        alike = self.mismatch <= most and self.correlation >= LEAST_CORRELATION
-        return alike and self.peak <= MOST_PEAK
+        return self.is_alike and self.peak <= MOST_PEAK
 
 
 def find_pictures(signed: Signed) -> Iterator[NearLink]:
@@ -59,7 +60,10 @@ def find_pictures(signed: Signed) -> Iterator[NearLink]:
         one, other = shelf.thumbnail(first), shelf.thumbnail(second)
         if one["content"] == other["content"]:
             continue
-        notes = [f"{percent(closeness)} alike", _TURNS[difference(one, other).turn]]
+        notes = [
+            f"{percent(closeness)} alike",
+            _TURNS[shelf.turns[min(first, second), max(first, second)]],
+        ]
         reason = f"nearly the same picture ({', '.join(filter(None, notes))}) as"
         # Exact links connect the samples that show one picture, but each of them is a leak.
         all_leak = sides[first] < sides[second] and first not in shown_leaking
@@ -86,14 +90,22 @@ def difference(one: np.ndarray, other: np.ndarray) -> Difference:
     centred = ours * ours.size - ours.sum()  # Still integers, so that a tie falls alike anywhere.
     fits = [np.vdot(centred, _turned(theirs, turn)) for turn in range(8)]
     turn = int(np.argmax(fits))
-    if fits[turn] < 0.5 * ours.size**2 * ours.std() * theirs.std():  # Most candidates end here.
-        return Difference(1, np.inf, 0, turn, False)
+    spreads = [grey.size * np.vdot(grey, grey) - grey.sum() ** 2 for grey in (ours, theirs)]
+    if fits[turn] < 0.5 * np.sqrt(abs(spreads[0] * spreads[1])):  # Most candidates end here.
+        return Difference(1, np.inf, 0, turn)
     size = np.minimum(one["size"], other["size"][:: -1 if turn & 4 else 1])
     # A small picture holds no detail as fine as the thumbnail's cells.
     cells = [1 if side >= 2 * SIDE else 2 if side >= 0.75 * SIDE else 4 for side in size]
-    both = _pooled(ours, _turned(theirs, turn), cells)
-    if (mismatch := _mismatch(both)) > MOST_MISMATCH:  # As do chips that lie a few pixels apart.
-        return Difference(mismatch, np.inf, 0, turn, min(cells) == 4)
+    both = _pooled(ours, theirs := _turned(theirs, turn), cells)
+    mismatch, sides = _mismatch(both), sorted(int(own["size"].min()) for own in (one, other))
+    most = MOST_MISMATCH_IF_TINY if min(cells) == 4 else MOST_MISMATCH
+    is_close = is_within_noise(ours, theirs, sides[0])
+    fits_in_texture = one["textured"] and other["textured"] and mismatch <= most
+    if not (is_close or fits_in_texture):  # As with chips that lie a few pixels apart.
+        return Difference(mismatch, np.inf, 0, turn)
+    by_hues = fits_in_texture and has_hues(one["colour"]) and has_hues(other["colour"])
+    if not (by_hues or is_beyond_chance(ours, theirs, sides[1])):
+        return Difference(mismatch, np.inf, 0, turn)
     gaps, relief = _gaps(both)
     # The outermost cells hold whatever rounding and the trimming of a border left over.
     peak = (gaps / _tolerance(gaps, relief, size.min()))[1:-1, 1:-1].max()
@@ -103,7 +115,8 @@ def difference(one: np.ndarray, other: np.ndarray) -> Difference:
         peak = max(peak, (gaps / (10 + 0.5 * relief)).max())
     a, b = both.reshape(2, -1) - both.mean(axis=(1, 2))[:, None]
     correlation = (np.sum(a * b) + 1) / (np.sqrt(np.sum(a * a) * np.sum(b * b)) + 1)
-    return Difference(mismatch, float(peak), float(correlation), turn, min(cells) == 4)
+    is_alike = is_close or bool(correlation >= LEAST_CORRELATION)
+    return Difference(mismatch, float(peak), float(correlation), turn, is_alike)
 
 
 class _Shelf:
@@ -114,6 +127,7 @@ class _Shelf:
         self._refused: set[tuple[int, int]] = set()
         self._offsets: list[int] = []
         self.users: list[list[int]] = []
+        self.turns: dict[tuple[int, int], int] = {}
         numbers: dict[tuple[bytes, int, int], int] = {}
         features = bytearray()
         for item, signature in enumerate(signed):
@@ -147,6 +161,7 @@ class _Shelf:
             one, other = self.thumbnail(first), self.thumbnail(second)
             if not _is_moved_drawing(one, other) and (found := difference(one, other)).is_copy:
                 closeness[at] = int(1000 * found.correlation + 1e-6) / 1000
+                self.turns[first, second] = found.turn
             else:
                 self._refused.add((first, second))
         return closeness
@@ -162,7 +177,7 @@ def _features(grey: np.ndarray) -> bytes:
     """The strengths of the lowest frequencies, arranged so that no turn or mirror changes them."""
     strengths = np.abs(_WAVES @ grey @ _WAVES.T) * _WEIGHTS
     features = np.where(_UPPER, strengths + strengths.T, np.abs(strengths - strengths.T))
-    length = max(np.sqrt(np.square(features).sum()), 1)
+    length = max(np.sqrt(np.square(features).sum()), _LEAST_LENGTH)
     return np.rint(features * (1000 / length)).astype(np.int16).tobytes()
 
 
@@ -181,10 +196,13 @@ def _tolerance(gaps: np.ndarray, relief: np.ndarray, shortest_side: int) -> np.n
 
 
 def _pooled(ours: np.ndarray, theirs: np.ndarray, cells: list[int]) -> np.ndarray:
+    """Both, as the means of cells whose sides are 1, 2 or 4."""
     both = np.stack([ours, theirs])
-    *planes, rows, columns = both.shape
-    shape = (*planes, rows // cells[0], cells[0], columns // cells[1], cells[1])
-    return both if cells == [1, 1] else both.reshape(shape).mean(axis=(-3, -1))
+    for _ in range(cells[0] // 2):
+        both = (both[..., ::2, :] + both[..., 1::2, :]) / 2
+    for _ in range(cells[1] // 2):
+        both = (both[..., ::2] + both[..., 1::2]) / 2
+    return both
 
 
 def _mismatch(both: np.ndarray) -> float:

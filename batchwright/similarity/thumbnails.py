@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from batchwright.similarity.shading import has_shading
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -16,27 +18,28 @@ THUMBNAIL = np.dtype(
         ("whole", "<u4", 2),  # The picture's height and width.
         ("size", "<u4", 2),  # Of the part that is shown.
         ("stretched", "?"),  # Its levels were scaled to 8 bits, so only their pattern counts.
+        ("textured", "?"),  # Otherwise only its shading can tell it from another.
         ("grey", "u1", (SIDE, SIDE)),
         ("colour", "u1", (2, COLOUR_SIDE, COLOUR_SIDE)),  # Cb and Cr.
     ]
 )
 FRAMES_SIGNED = 8
+Box = tuple[int, int, int, int]
 
 _LEAST_SIDE = 16
 _PLAIN = 6  # The most that the levels of a plain border vary, as JPEG leaves it.
 _LEAST_INSIDE = 0.3  # Of the area. Less is a small drawing on a background, not a framed picture.
-_LEAST_DETAILED = 0.02  # Of the cells. With fewer, the picture is flat.
+_LEAST_DETAILED = 0.02  # Of the cells. With fewer, the picture has no texture.
+_LEAST_RANGE = 16  # Of levels. In less, the edges of JPEG's blocks would pass for texture.
 
 
 def sign_picture(image: Image, stretched: bool = False) -> bytes:
     """Takes an RGB or a grey picture. A flat or tiny one gives nothing, and so matches nothing."""
     if min(image.size) < _LEAST_SIDE:
         return b""
-    parts = [image, *([image.crop(box)] if (box := _inside_border(image)) else [])]
-    thumbnails = (_thumbnail(part, image, stretched) for part in parts)
-    return b"".join(
-        one.tobytes() for one in thumbnails if _has_detail(one["grey"]) or _has_hues(one["colour"])
-    )
+    boxes = [(0, 0, *image.size), *filter(None, [_inside_border(image)])]
+    thumbnails = (_thumbnail(image, box, stretched) for box in boxes)
+    return b"".join(one.tobytes() for one in thumbnails if not _is_flat(one))
 
 
 def is_signed(frame: int, frames: int, most: int = FRAMES_SIGNED) -> bool:
@@ -55,38 +58,46 @@ def with_content(signature: bytes, content: bytes) -> bytes:
     return b"".join(content + signature[at + 16 : at + THUMBNAIL.itemsize] for at in starts)
 
 
-def _thumbnail(part: Image, image: Image, stretched: bool) -> np.ndarray:
+def _thumbnail(image: Image, part: Box, stretched: bool) -> np.ndarray:
     from PIL.Image import Resampling
 
-    across, down = (max(1, side // (3 * SIDE)) for side in part.size)
-    box = (0, 0, part.width / across, part.height / down)
-    small = part.reduce((across, down)) if across * down > 1 else part
+    width, height = part[2] - part[0], part[3] - part[1]
+    # Pillow has quicker loops for equal factors.
+    factor = max(1, min(width, height) // (3 * SIDE))
+    small, box = image.reduce(factor, part), (0, 0, width / factor, height / factor)
     thumbnail = np.zeros((), THUMBNAIL)
-    thumbnail["whole"], thumbnail["size"] = image.size[::-1], part.size[::-1]
+    thumbnail["whole"], thumbnail["size"] = image.size[::-1], (height, width)
     thumbnail["stretched"], thumbnail["colour"] = stretched, 128
     thumbnail["grey"] = small.convert("L").resize((SIDE, SIDE), Resampling.BILINEAR, box)
     if small.mode == "RGB":
         colour = small.resize((COLOUR_SIDE, COLOUR_SIDE), Resampling.BOX, box).convert("YCbCr")
         thumbnail["colour"] = np.asarray(colour).transpose(2, 0, 1)[1:]
+    thumbnail["textured"] = _has_detail(thumbnail["grey"]) or has_hues(thumbnail["colour"])
     return thumbnail
 
 
+def _is_flat(thumbnail: np.ndarray) -> bool:
+    side = int(thumbnail["size"].min())
+    return not (thumbnail["textured"] or has_shading(thumbnail["grey"], side))
+
+
 def _has_detail(grey: np.ndarray) -> bool:
-    """Even shading is no detail, since one sky is much like another."""
+    if np.ptp(grey) < _LEAST_RANGE:
+        return False
     levels = grey[::2, ::2].astype(np.int16)
     around = levels[:-2, 1:-1] + levels[2:, 1:-1] + levels[1:-1, :-2] + levels[1:-1, 2:]
     bends = np.abs(4 * levels[1:-1, 1:-1] - around)
     return bool(np.count_nonzero(bends > 5) >= _LEAST_DETAILED * bends.size)
 
 
-def _has_hues(colour: np.ndarray) -> bool:
+def has_hues(colour: np.ndarray) -> bool:
     """Whether its colours form a pattern, rather than a ramp."""
     pattern = colour - colour.mean(axis=1, keepdims=True)
     pattern -= pattern.mean(axis=2, keepdims=True)
     return bool(np.median(np.abs(pattern)) > 1)
 
 
-def _inside_border(image: Image) -> tuple[int, int, int, int] | None:
+def _inside_border(image: Image) -> Box | None:
     """The box inside a plain border, which may lie on two opposite sides or on all four."""
     width, height = image.size
     for one, other in (
@@ -98,10 +109,14 @@ def _inside_border(image: Image) -> tuple[int, int, int, int] | None:
         if (opposite := _plain_level(image.crop(other))) is None or abs(level - opposite) > _PLAIN:
             continue
         departures = np.asarray(image.convert("L").point([abs(n - level) for n in range(256)]))
-        rows, columns = departures.sum(1, np.uint32) / width, departures.sum(0, np.uint32) / height
-        left, top = _edge(columns), _edge(rows)
-        right, bottom = width - _edge(columns[::-1]), height - _edge(rows[::-1])
-        area = max(right - left, 0) * max(bottom - top, 0)
+        # The second axis is judged inside the first one's bars, which would make it look plain.
+        if one[3] == 1:
+            top, bottom = _edges(departures)
+            left, right = _edges(departures[top:bottom].T)
+        else:
+            left, right = _edges(departures.T)
+            top, bottom = _edges(departures[:, left:right])
+        area = (right - left) * (bottom - top)
         if _LEAST_INSIDE * width * height <= area < width * height:
             return left, top, right, bottom
     return None
@@ -113,9 +128,17 @@ def _plain_level(line: Image) -> int | None:
     return round(level) if np.abs(levels - level).mean() <= _PLAIN / 2 else None
 
 
+def _edges(departures: np.ndarray) -> tuple[int, int]:
+    """The rows between a border above and one below, or else all."""
+    profile = departures.sum(axis=1, dtype=np.uint32) / departures.shape[1]
+    start, end = _edge(profile), len(profile) - _edge(profile[::-1])
+    return (start, end) if 0 < start < end < len(profile) else (0, len(profile))
+
+
 def _edge(departures: np.ndarray) -> int:
     """Where a profile leaves the border. JPEG and resizing blur that step, so it is its middle."""
-    if departures[0] > _PLAIN:
+    # The edge of a faint picture is nearly plain too, but no plainer than its inside.
+    if departures[0] > min(_PLAIN, departures.mean() / 2):
         return 0
     start = int(np.argmax(departures > departures[0] + 1))
     step = departures[start : start + 12]

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from batchwright.similarity.arrays import scrambled
 from batchwright.similarity.comparing import Comparison, NearLink, Signed, percent
-from batchwright.similarity.search import adjacent_pairs, keyed_band, verified
+from batchwright.similarity.search import SearchBand, adjacent_pairs, verified
 
 LEAST_OVERLAP = 0.24
 """Of the smaller tile."""
@@ -123,23 +124,28 @@ def _candidates(signed: Signed) -> tuple[np.ndarray, np.ndarray]:
     anchors = np.frombuffer(content, _ANCHOR)
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     sides = signed.sides.astype(np.int8)[owners] if len(np.unique(signed.sides)) > 1 else None
-    votes = [np.empty((0, 2), np.int64)]
+    votes, parts = [np.empty((0, 2), np.int64)], anchors["key"].astype(np.uint8) % 16
     for part in range(16):  # Of the keys, so that sorting them takes little memory.
-        chosen = np.flatnonzero(anchors["key"] % 16 == part)
-        band = keyed_band(anchors["key"][chosen], chosen)
+        chosen = np.flatnonzero(parts == part)
+        keyed = np.sort(anchors["key"][chosen].astype(np.int64) << 32 | chosen)
+        band = SearchBand(keyed & 2**32 - 1, keyed >> 32)
         found = [np.empty((0, 2), int), *adjacent_pairs(band, _WINDOW, sides, signed.across_only)]
-        codes = np.sort(np.sort(np.concatenate(found)) @ [len(anchors), 1])
-        first, second = np.divmod(codes[np.diff(codes, prepend=-1) > 0], max(len(anchors), 1))
+        ends = np.concatenate(found).T
+        codes = np.sort(np.minimum(*ends) << 32 | np.maximum(*ends))
+        codes = codes[np.diff(codes, prepend=-1) > 0]
+        first, second = codes >> 32, codes & 2**32 - 1
         pair = owners[first].astype(np.int64) << 32 | owners[second]
         dy, dx = (anchors[axis][first].astype(np.int64) - anchors[axis][second] for axis in "yx")
         shift = (dy + 2**15) << 16 | (dx + 2**15)
         votes.append(np.column_stack([pair, shift])[owners[first] != owners[second]])
     pair, shift = np.concatenate(votes).T
-    order = np.lexsort((shift, pair))
-    pair, shift = pair[order], shift[order]
-    starts = np.flatnonzero(np.diff(pair, prepend=-1) | np.diff(shift, prepend=-1))
+    # One hash of both is sorted several times as fast as the two are.
+    hashes = scrambled(pair.astype(np.uint64)) ^ shift.astype(np.uint64)
+    order = hashes.argsort()
+    starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
     tally = np.diff(starts, append=len(pair))
-    starts = starts[np.argsort(-tally, kind="stable")[: np.count_nonzero(tally >= _LEAST_VOTES)]]
+    starts, tally = order[starts[tally >= _LEAST_VOTES]], tally[tally >= _LEAST_VOTES]
+    starts = starts[np.argsort(-tally, kind="stable")]
     best = starts[np.sort(np.unique(pair[starts], return_index=True)[1])]
     pairs, shifts = np.divmod(pair[best], 2**32), np.divmod(shift[best], 2**16)
     return np.column_stack(pairs), np.column_stack(shifts) - 2**15

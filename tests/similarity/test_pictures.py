@@ -108,3 +108,31 @@ def test_a_crowded_site_is_connected_by_few_links():
     found = overlaps([site.crop((x, y, x + 96, y + 96)) for x, y in corners])
     assert len({row for pair in found for row in pair}) == 300
     assert len(found) < 600
+
+
+def haze(seed, side=64):
+    """A few levels above black, as a cloud is in NDVI."""
+    return landscape(seed, side, side).convert("L").point(lambda level: level // 12).convert("RGB")
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda image: image.resize((32, 32)),
+        lambda image: as_jpeg(image, 50),
+        lambda image: as_jpeg(ImageOps.expand(image, (0, 9), "black"), 85),
+    ],
+    ids=["halved", "jpeg", "letterboxed"],
+)
+def test_a_faint_picture_is_known_by_its_shading(disguise):
+    images = [haze(seed) for seed in range(6)]
+    assert set(copies([*images, *map(disguise, images)])) == {(n, n + 6) for n in range(6)}
+
+
+def test_faint_pictures_on_one_ramp_or_horizon_are_not_copies():
+    rows = np.arange(64)[:, None, None]
+    for shading in (rows, 40 * (rows > 20)):
+        images = [
+            Image.fromarray((np.asarray(haze(n)) // 2 + shading).astype("u1")) for n in range(20)
+        ]
+        assert not copies([*images[:10], *map(as_jpeg, images[10:])])
