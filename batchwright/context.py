@@ -14,6 +14,7 @@ from batchwright.registry import kind_module
 from batchwright.samples import Accepted, DataT, Measurement, Sample, SpecT
 from batchwright.settings import Settings, SettingsT, restrict, set_at, value_at
 from batchwright.stages import step_named
+from batchwright.store.early_parts import EarlyParts
 from batchwright.store.hashing import digest_of
 from batchwright.work.measuring import Measurer, accepted_samples
 from batchwright.work.parallel import Workload
@@ -79,6 +80,15 @@ class Context(Generic[SettingsT, SpecT, DataT]):
         """The folder at which the `files` of samples start."""
         return self.kind.root(self.at("manifest"))
 
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "manifest" / "samples.parquet"
+
+    @cached_property
+    def early_parts(self) -> EarlyParts:
+        """Where `measure` may leave arrays for the encode stage."""
+        return EarlyParts(self.workspace.local / "scratch" / "parts" / digest_of(str(self.folder)))
+
     def input(self, setting: str) -> Path:
         """The content that `Kind.gather` gave for a setting. Absent if it gave none."""
         return self.folder / "manifest" / "inputs" / setting
@@ -105,7 +115,7 @@ class Context(Generic[SettingsT, SpecT, DataT]):
         """Every sample of the manifest, in the order of the sample table."""
         from batchwright.store.manifest import read_samples
 
-        return read_samples(self.folder / "manifest" / "samples.parquet")
+        return read_samples(self.manifest)
 
     def table(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The sample table, once validated. An unknown column is a settings error."""

@@ -2,20 +2,22 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from batchwright.context import Context
+from batchwright.kinds.partitioned import PartitionedKind
 from batchwright.samples import Sample
-from batchwright.store.artifact import read_record
-from batchwright.store.file_index import file_cache
+from batchwright.store.artifact import is_current, read_record
+from batchwright.store.file_index import FileIndex, file_cache
 from batchwright.work.measuring import measurement_cache
 from batchwright.work.parallel import paths_of
+from batchwright.work.partitions import STATES, partition_cache
 from batchwright.workspace import Workspace
 from batchwright.workspace.params import dataset_entries
 
 _PLACES = {
-    "Measurements": ["cache/measurements.sqlite"],
+    "Measurements": ["cache/measurements.sqlite", "cache/partitions", "cache/listings"],
     "File hashes": [f"cache/{name}.sqlite" for name in ("files", "md5", "scans", "checksums")],
     "Scratch files": ["scratch", "borrowed", "prefect/storage", "explorer"],
 }
@@ -36,8 +38,29 @@ def trim_caches(workspace: Workspace, everything: bool) -> None:
         contexts = [Context.load(workspace, name) for name in dataset_entries(workspace)]
         with measurement_cache(workspace) as cache:
             cache.keep_only(key for context in contexts for key in _measurement_keys(context))
+        _trim_partitions(workspace, contexts)
         with file_cache(workspace) as cache:
             cache.keep_only(os.fsencode(path) for context in contexts for path in _paths(context))
+
+
+def _trim_partitions(workspace: Workspace, contexts: Sequence[Context]) -> None:
+    used: set[str] = set()
+    for context in contexts:
+        if isinstance(kind := context.kind, PartitionedKind) and _is_validated(context):
+            used.update(kind.partitions(context).cached_keys())
+    for path in partition_cache(workspace.local).glob("*"):
+        if path.stem not in used:
+            path.unlink()
+    for folder in (workspace.local / "cache" / "listings").glob("*"):
+        if folder.name not in {context.name for context in contexts}:
+            shutil.rmtree(folder)
+
+
+def _is_validated(context: Context) -> bool:
+    with FileIndex(context.workspace) as files:
+        folder = context.folder
+        is_whole = all(is_current(folder, name, files.digest) for name in ("manifest", "validate"))
+    return is_whole and (folder / "validate" / STATES).is_file()
 
 
 def _samples(context: Context) -> Iterator[Sample]:

@@ -10,6 +10,7 @@ from batchwright.errors import BatchwrightError, UsageError
 from batchwright.kinds.base import kind_of
 from batchwright.samples import SPLITS
 from batchwright.store.built import Built
+from batchwright.store.table import table_pieces
 from batchwright.tasks.freshness import freshness
 from batchwright.workspace.params import dataset_entries
 
@@ -48,11 +49,13 @@ def _write(context: Context, built: Built, folder: Path, dialect: str | None) ->
     for split in SPLITS:
         if len(built.lists[split]):
             kind_of(context).export(context, split, folder, dialect)
-    splits = context.table(["split"])["split"]
-    rows = np.flatnonzero(splits.isin(["train", "mixed"]))
-    samples = built.arrays["sample"][built.lists["train"]]
-    weights = np.bincount(samples, built.weights, len(splits))[rows]
-    (folder / "train.weights.txt").write_text("".join(f"{w!r}\n" for w in weights.tolist()))
+    splits, samples = built.lists["sample_split"], built.arrays["sample"][built.lists["train"]]
+    weights, first = np.bincount(samples, built.weights, len(splits)), 0
+    with (folder / "train.weights.txt").open("w") as file:
+        for piece in table_pieces(context.folder, ["split"]):
+            rows = first + np.flatnonzero(piece["split"].isin(["train", "mixed"]))
+            file.writelines(f"{weight!r}\n" for weight in weights[rows].tolist())
+            first += len(piece)
 
 
 def _check_apart_from_sources(context: Context, out: Path) -> None:

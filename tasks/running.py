@@ -5,12 +5,11 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
-from numpy.lib import format as npy
-
 from batchwright.atomic import write_atomically
 from batchwright.context import Context
 from batchwright.errors import BatchwrightError, disk_full
 from batchwright.stages import STAGE_TABLE, STAGES, stages_through
+from batchwright.store.array_files import read_header
 from batchwright.store.artifact import RECORD, input_digests, is_current, read_record, write_record
 from batchwright.store.file_index import FileIndex
 from batchwright.store.hashing import digest_of, json_bytes, write_json
@@ -76,9 +75,7 @@ def _require_whole_arrays(folder: Path) -> None:
     """`np.save` reports no error if only its last buffer finds the disk full."""
     for path in folder.rglob("*.npy"):
         with path.open("rb") as file:
-            is_first_version = npy.read_magic(file) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            shape, _, dtype = read(file)
+            shape, _, dtype = read_header(file)
             size = file.tell() + math.prod(shape) * dtype.itemsize
         if not dtype.hasobject and path.stat().st_size < size:
             raise disk_full(path)

@@ -1,51 +1,72 @@
-"""Writes shards, and finds what the shards of an earlier run already hold."""
+"""Writes shards and the tables that list them."""
 
+import filecmp
 import hashlib
-import io
+import uuid
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from batchwright.atomic import write_atomically
+from batchwright.store.array_files import ArrayWriter
 from batchwright.store.hashing import write_json
-from batchwright.store.shards import PART, array_in, map_file
+from batchwright.store.shards import CHECKSUM, PART, checksum_of, map_file
+from batchwright.store.spool import Spool
 
 MEAN_SHARD_BYTES = 32 << 20
+SUFFIX = ".shard"
 _ALIGNMENT, _RECIPE_BYTES, _COUNT_BYTES = 64, 32, 8
-_SUFFIX = ".shard"
+_AXES = PART["shape"].shape[0]
+_RECORDS_HELD = 1 << 17
 
 
-def ends_shard(key: str, nbytes: int) -> bool:
-    """Depends on the part alone, so that adding one leaves every other shard as it was."""
-    return zlib.crc32(key.encode()) / 2**32 < (nbytes + PART.itemsize) / MEAN_SHARD_BYTES
+class Written(NamedTuple):
+    """A shard, and the digests that would otherwise each take another reading of it."""
+
+    path: Path
+    md5: str
+    """By which DVC knows it."""
+    checksums: bytes
+    """Of its parts, in the order of `Shards.by_file`."""
 
 
-def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]]) -> Path:
-    partial, digest, records = folder / "partial", hashlib.sha256(), []
-    with partial.open("wb") as file:
+def end_shards(keys: np.ndarray, nbytes: np.ndarray) -> np.ndarray:
+    """Marks the parts that end one. Each part alone decides, so one more changes one shard."""
+    drawn = np.fromiter(map(zlib.crc32, keys.tolist()), np.int64) / 2**32
+    return drawn < (nbytes + PART.itemsize) / MEAN_SHARD_BYTES
+
+
+def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]]) -> Written:
+    partial, records, checksums = folder / f"{uuid.uuid4().hex}.partial", [], []
+    digest, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False)
+    with partial.open("wb", buffering=1 << 20) as file:
 
         def write(content: bytes | memoryview) -> None:
             file.write(content)
             digest.update(content)
+            md5.update(content)
 
         offset = 0
         for key, array in parts:
             array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-            shape = (*array.shape, *[0] * (PART["shape"].shape[0] - array.ndim))
+            shape = (*array.shape, *[0] * (_AXES - array.ndim))
             records.append((key, 0, offset, array.dtype.str, array.ndim, shape))
+            checksums.append(checksum_of(array))
             padding = -array.nbytes % _ALIGNMENT
             write(array.reshape(-1).view(np.uint8).data)
             write(bytes(padding))
             offset += array.nbytes + padding
-        write(np.array(records, PART).tobytes())
+        write((footer := np.array(records, PART)).tobytes())
         write(recipe.encode() + len(records).to_bytes(_COUNT_BYTES, "little"))
-    return partial.replace(folder / f"{digest.hexdigest()}{_SUFFIX}")
+    ordered = np.array(checksums, CHECKSUM)[np.lexsort((footer["key"], footer["offset"]))]
+    path = partial.replace(folder / f"{digest.hexdigest()}{SUFFIX}")
+    return Written(path, md5.hexdigest(), ordered.tobytes())
 
 
-def _footer(shard: Path) -> tuple[str, np.ndarray]:
+def read_footer(shard: Path) -> tuple[str, np.ndarray]:
+    """Its recipe and the records of its parts."""
     with map_file(shard) as content:
         end = len(content) - _RECIPE_BYTES - _COUNT_BYTES
         count = int.from_bytes(content[-_COUNT_BYTES:], "little")
@@ -53,47 +74,34 @@ def _footer(shard: Path) -> tuple[str, np.ndarray]:
         return content[end:-_COUNT_BYTES].decode(), records
 
 
-def _joined(footers: Sequence[np.ndarray]) -> np.ndarray:
-    parts = np.concatenate([np.empty(0, PART), *footers])
-    parts["shard"] = np.repeat(np.arange(len(footers)), [len(footer) for footer in footers])
-    return parts[parts["key"].argsort(kind="stable")]
-
-
 def finish_shards(folder: Path, shards: Sequence[Path]) -> None:
     """Writes the tables of `shards`, and only then removes every other shard."""
-    content = io.BytesIO()
-    np.save(content, _joined([_footer(shard)[1] for shard in shards]))
-    write_atomically(folder / "parts.npy", content.getvalue())
+    parts, partial = folder / "parts.npy", folder / "parts.partial"
+    _write_parts(shards, partial)
+    if not (parts.is_file() and filecmp.cmp(parts, partial, shallow=False)):
+        partial.replace(parts)
     write_json(folder / "shards.json", [shard.name for shard in shards])
-    for path in set(folder.iterdir()) - {*shards, folder / "parts.npy", folder / "shards.json"}:
+    for path in set(folder.iterdir()) - {*shards, parts, folder / "shards.json"}:
         path.unlink()
 
 
-class ExistingShards:
-    """The undamaged shards in a folder that the same algorithms wrote, listed or not."""
-
-    def __init__(self, folder: Path, recipe: str, hash_file: Callable[[Path], str]) -> None:
-        self._paths, footers = [], []
-        for path in sorted(folder.glob(f"*{_SUFFIX}")):
-            if hash_file(path) == path.stem and (footer := _footer(path))[0] == recipe:
-                self._paths.append(path)
-                footers.append(footer[1])
-        self._by_keys = {
-            hashlib.sha256(footer["key"].tobytes()).digest(): path
-            for path, footer in zip(self._paths, footers, strict=True)
-        }
-        self._parts = _joined(footers)
-        self._keys = np.ascontiguousarray(self._parts["key"])
-        self._map = lru_cache(8)(map_file)
-
-    def __contains__(self, key: str) -> bool:
-        place = self._keys.searchsorted(key.encode()) if len(self._keys) else 0
-        return bool(place < len(self._keys) and self._keys[place] == key.encode())
-
-    def __getitem__(self, key: str) -> np.ndarray:
-        part = self._parts[self._keys.searchsorted(key.encode())]
-        return array_in(self._map(self._paths[part["shard"]]), part)
-
-    def shard_of(self, keys: Sequence[str]) -> Path | None:
-        """The shard that holds exactly these parts, in this order."""
-        return self._by_keys.get(hashlib.sha256(np.array(keys, "S32").tobytes()).digest())
+def _write_parts(shards: Sequence[Path], path: Path) -> None:
+    """Sorts the records by key, taking those that begin with the same two bytes at a time."""
+    beginnings: set[int] = set()
+    with Spool[bytes](path.parent) as spool, ArrayWriter(path) as writer:
+        held: list[np.ndarray] = []
+        for number, shard in enumerate(shards):
+            held.append(footer := read_footer(shard)[1].copy())
+            footer["shard"] = number
+            if sum(map(len, held)) > _RECORDS_HELD or number == len(shards) - 1:
+                records, held = np.concatenate(held), []
+                starts = records["key"].astype("S2").view(">u2")
+                order = starts.argsort(kind="stable")
+                found, firsts = np.unique(starts[order], return_index=True)
+                for start, some in zip(found.tolist(), np.split(order, firsts[1:]), strict=False):
+                    spool.add(start, records.take(some).tobytes())
+                beginnings.update(found.tolist())
+        writer.append(np.empty(0, PART))
+        for start in sorted(beginnings):
+            records = np.frombuffer(b"".join(spool.values(start)), PART)
+            writer.append(records.take(records["key"].argsort(kind="stable")))

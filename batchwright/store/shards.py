@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from batchwright.errors import BatchwrightError
+from batchwright.store.array_files import read_header
 from batchwright.store.hashing import read_json
 
 PART = np.dtype(
@@ -36,6 +37,7 @@ CHECKSUMS = "checksums.npy"
 # Linux allows a process 65,530 maps, which a mixture's datasets share.
 _OPEN_MAPS = 512
 _MAP_FIXED = 0x10
+_ROWS_A_PIECE = 1 << 16
 
 
 def map_file(path: Path) -> mmap.mmap:
@@ -69,13 +71,18 @@ def _libc() -> ctypes.CDLL:
 def map_array(path: Path) -> np.ndarray:
     """A read-only `.npy` as a plain array, which indexes several times faster than `np.memmap`."""
     with path.open("rb") as file:
-        npy = np.lib.format
-        first = npy.read_magic(file) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
         shape, fortran, dtype = read_header(file)
         if dtype.hasobject:
             raise ValueError(f"cannot map {path}, which holds Python objects")
         return np.ndarray(shape, dtype, map_open_file(file), file.tell(), order="CF"[fortran])  # type: ignore[arg-type]
+
+
+def pieces_of(mapped: np.ndarray) -> Iterator[np.ndarray]:
+    """Consecutive rows of what `map_array` gave. The process lets go of each piece's pages."""
+    for first in range(0, len(mapped), _ROWS_A_PIECE):
+        yield mapped[first : first + _ROWS_A_PIECE]
+        if isinstance(mapped.base, mmap.mmap):
+            mapped.base.madvise(mmap.MADV_DONTNEED)
 
 
 def array_in(content: mmap.mmap | bytes | memoryview, part: np.void, start: int = 0) -> np.ndarray:
@@ -126,8 +133,16 @@ class Shards:
 
     def by_file(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each shard's name, and the numbers of its parts in the order in which it holds them."""
-        order = np.lexsort((self.records["offset"], self.records["shard"]))
-        counts = np.bincount(self.records["shard"], minlength=len(self.names))
+        offsets, shards = (
+            np.concatenate(
+                [self.records[name][:0], *(p[name].copy() for p in pieces_of(self.records))]
+            )
+            for name in ("offset", "shard")
+        )
+        order, counts = (
+            np.lexsort((offsets, shards)),
+            np.bincount(shards, minlength=len(self.names)),
+        )
         return zip(self.names, np.split(order, counts.cumsum()), strict=False)
 
     def unmap(self) -> None:

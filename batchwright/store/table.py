@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -16,10 +17,21 @@ from batchwright.workspace import Workspace
 SAMPLES, FINDINGS = "samples.parquet", "findings.parquet"
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
+def arrow_table(frame: pd.DataFrame) -> pa.Table:
     # Pandas' own metadata holds its version, which is no part of the content.
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    pq.write_table(table.combine_chunks(), path, compression="zstd", store_schema=False)
+    return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    write_pieces([arrow_table(frame)], path)
+
+
+def write_pieces(pieces: Iterable[pa.Table], path: Path) -> None:
+    """There is at least one, and all have the same columns and types."""
+    first = next(others := iter(pieces))
+    with pq.ParquetWriter(path, first.schema, compression="zstd", store_schema=False) as writer:
+        for piece in filter(len, chain([first], others)):
+            writer.write_table(piece.combine_chunks())
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -60,6 +72,14 @@ def read_table(
     with pq.ParquetFile(folder / "validate" / file) as parquet:
         require_columns(columns or (), parquet.schema_arrow.names)
         return to_frame(parquet.read(list(dict.fromkeys(columns)) if columns else None))
+
+
+def table_pieces(folder: Path, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
+    """What `read_table` gives, some rows at a time."""
+    with pq.ParquetFile(folder / "validate" / SAMPLES) as parquet:
+        require_columns(columns, parquet.schema_arrow.names)
+        for batch in parquet.iter_batches(columns=list(dict.fromkeys(columns)), use_threads=False):
+            yield to_frame(pa.table(batch))
 
 
 def validated_folder(workspace: Workspace, name: str) -> Path:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import pytest
 import torch
 
@@ -22,8 +21,7 @@ from batchwright.stages import STAGE_TABLE
 from batchwright.store.built import Built
 from batchwright.tasks.exporting import export_dataset
 from batchwright.testing.building import artifact_hashes, build, file_hashes
-from batchwright.validation.judge import judge
-from batchwright.validation.ledger import Ledger
+from batchwright.validation.judge import judge_frame
 from batchwright.work.parallel import WORKERS_VARIABLE
 from batchwright.workspace import Workspace
 from batchwright.workspace.scaffold import demo_entry
@@ -99,10 +97,9 @@ class KindTests:
         rules = kind_of(context).constraints(context.at("validate"))
         broken = [(rule, row) for rule in rules for row in _breaking(rule, sound)]
         assert broken
-        ledger = Ledger(len(broken), context.kind.all_codes(), {})
         frame = type(table)([row for _, row in broken])
-        judge(frame, np.ones(len(frame), bool), rules, {}, ledger)
-        found = set(ledger.findings(frame["id"])[["row", "code"]].itertuples(index=False))
+        findings = judge_frame(frame, rules, context.kind.all_codes())
+        found = set(findings[["row", "code"]].itertuples(index=False))
         assert {(row, rule.code) for row, (rule, _) in enumerate(broken)} <= found
 
     def test_each_batch_check_can_fail(self, context: Context, workspace: Path) -> None:

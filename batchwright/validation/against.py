@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchwright.chunks import batched
 from batchwright.findings import Finding
-from batchwright.samples import Link, Measurement
+from batchwright.samples import Measurement
 from batchwright.similarity.search import components
+from batchwright.validation.chunked_table import ChunkedTable
+from batchwright.validation.collecting import count_sketches, sketches_among
+from batchwright.validation.grouping import pairs_of
 from batchwright.validation.ledger import Ledger
 from batchwright.validation.links import LinkRecord, LinkRow
 from batchwright.validation.near_copies import search
+from batchwright.validation.sides import MIXED, TRAIN
+from batchwright.validation.validator import Relate
 from batchwright.work.measuring import measure_all
 
 if TYPE_CHECKING:
@@ -49,41 +54,40 @@ def sketches_of(others: Iterable[Context]) -> bytes:
 
 
 def report_benchmark_leaks(
-    relate: Callable[[Sequence[bytes], Context], Iterable[Link]],
+    relate: Relate,
     context: Context,
-    table: pd.DataFrame,
-    sketches: Sequence[bytes],
+    table: ChunkedTable,
+    splits: np.ndarray,
     record: LinkRecord,
     ledger: Ledger,
 ) -> None:
-    total = place = len(table)
+    total = place = table.total
     with pq.ParquetFile(context.input("validate.against")) as file:
         theirs = file.read(["dataset", "id", "sketch"]).to_pydict()
         for batch in file.iter_batches(_ROWS_AT_ONCE, columns=["signatures"]):
             for signatures in batch.column(0).to_pylist():
                 record.file.add(place, dict(signatures))
                 place += 1
-    is_training = table["split"].isin(["train", "mixed"]).to_numpy(bool) & ledger.accepted
-    training = np.flatnonzero(is_training).tolist()
+    is_training = ((splits == TRAIN) | (splits == MIXED)) & ledger.accepted
+    training = np.flatnonzero(is_training)
     count, leaks = len(theirs["id"]), dict[int, LinkRow]()
 
     def note(row: int, place: int, comparison: str, reason: str, closeness: float | None) -> None:
         partner = theirs["dataset"][place], theirs["id"][place]
         leaks.setdefault(row, LinkRow(row, None, comparison, reason, closeness, *partner))
 
-    # Its own context, so that the kind's warnings about our samples are not repeated.
-    links = relate([*theirs["sketch"], *(sketches[r] for r in training)], context.at(context.step))
-    pairs = np.array([link[:2] for link in links], np.int64).reshape(-1, 2)
-    numbers = components(count + len(training), pairs)
+    their_sketches = pa.array(theirs["sketch"], pa.large_binary())
+    links = relate(lambda: chain([their_sketches], sketches_among(table, is_training)))
+    numbers = components(count + len(training), pairs_of(links))
     partners = {number: place for place, number in reversed(list(enumerate(numbers[:count])))}
-    for row, number in zip(training, numbers[count:], strict=True):
-        if number in partners:
-            note(row, partners[number], record.exact_name, "content in common with", None)
-    sides = np.append(np.where(is_training, 0, -1), np.ones(count, int))
+    shared = np.isin(numbers[count:], numbers[:count])
+    for row, number in zip(training[shared].tolist(), numbers[count:][shared], strict=True):
+        note(row, partners[number], record.exact_name, "content in common with", None)
+    sides = np.append(is_training.view(np.int8) - 1, np.ones(count, np.int8))
     for name, link in search(record.comparisons, record.file, sides, against=True):
         note(link.first, link.second - total, name, link.reason, link.closeness)
 
-    sketched = sum(bool(sketches[row]) for row in training)
+    sketched = count_sketches(table, is_training)
     record.add(list(leaks.values()), sketched, sides[:total], against=True)
     for row, leak in leaks.items():
         how = "shares content with" if leak.closeness is None else f"has {leak.reason}"

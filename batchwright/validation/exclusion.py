@@ -16,6 +16,7 @@ from batchwright.sources.matching import spelling
 from batchwright.sources.text import decode_text
 from batchwright.store.table import require_columns
 from batchwright.terminal import counted
+from batchwright.validation.chunked_table import ChunkedTable
 from batchwright.validation.ledger import Ledger
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -31,6 +32,9 @@ class Exclusions:
             pattern: re.compile(fnmatch.translate(spelling(pattern)))
             for pattern in settings.patterns
         }
+
+    def __bool__(self) -> bool:
+        return bool(self._ids or self._patterns)
 
     def why(self, name: str) -> str | None:
         """The message for a sample that is left out."""
@@ -67,12 +71,12 @@ def unquoted(line: str) -> str:
     return line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line
 
 
-def exclude_where(table: pd.DataFrame, settings: Exclude, ledger: Ledger) -> np.ndarray:
+def exclude_where(table: ChunkedTable, settings: Exclude, ledger: Ledger) -> np.ndarray:
     """Which rows meet a condition. An empty cell meets none."""
-    excluded = np.zeros(len(table), bool)
+    excluded = np.zeros(table.total, bool)
     for condition in settings.where:
         require_columns([condition.column], table.columns)
-        column = table[condition.column].dropna()
+        column = table.frame([condition.column])[condition.column].dropna()
         for row, value in column[_meets(column, condition)].items():
             rule = f"{condition.column} {condition.op} {condition.value!r}"
             message = f"{condition.column} is {value}, and `exclude.where` has {rule}."

@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,16 +19,25 @@ from batchwright.findings import Code, Constraint, Finding
 from batchwright.settings import Expectation
 from batchwright.store.documents import Example, ExpectationResult
 from batchwright.store.table import require_columns
-from batchwright.validation.judgement import Judgement, columns_of, records_of
+from batchwright.validation.chunked_table import ChunkedTable
+from batchwright.validation.judgement import Judgement, columns_of, condition_words
 from batchwright.validation.ledger import Ledger
 
 # Asking for ids instead of row numbers makes Great Expectations over ten times slower.
 _RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
 _EXAMPLES = 20
+_CHUNKS_AT_ONCE = 8
+_BY_ROW = re.compile(
+    r"expect_column_values_to_(not_)?(be_(between|in_set|null)|match_regex(_list)?)"
+    r"|expect_column_values_to_(be_\w+_parseable|match_(strftime_format|json_schema))"
+    r"|expect_column_(value_lengths|pair_values)_\w+"
+    r"|expect_(multicolumn_sum_to_equal|select_column_values_to_be_unique_within_record)"
+)
+"""These judge each row by itself, so chunks add up. Any other gets its own columns whole."""
 
 
 def judge(
-    table: pd.DataFrame,
+    table: ChunkedTable,
     measured: np.ndarray,
     constraints: Sequence[Constraint],
     own: Mapping[int, Expectation],
@@ -36,20 +47,30 @@ def judge(
 
     `own` are the user's, by their places in `validate.expectations`.
     """
-    judgement, rows = Judgement([], [], []), table[measured]
-    if rows.empty:
+    judgement = Judgement([], [], [])
+    if not measured.any():
         return judgement
     with quiet():
-        checker = _Checker()
+        rows = _Rows(table, measured, _Checker(), ledger)
         for constraint in constraints:
-            if result := _judge_constraint(checker, rows, constraint, ledger):
+            if result := rows.judge_constraint(constraint):
                 judgement.results.append(result)
         for place, expectation in own.items():
             try:
-                _judge_own(checker, rows, expectation, ledger, judgement)
+                rows.judge_own(expectation, judgement)
             except UsageError as error:
                 raise UsageError(f"validate.expectations.{place}: {error}") from None
     return judgement
+
+
+def judge_frame(
+    frame: pd.DataFrame, constraints: Sequence[Constraint], codes: Mapping[str, Code]
+) -> pd.DataFrame:
+    """The findings for a table in memory, which has a column `id`."""
+    with ChunkedTable(len(frame)) as table, Ledger(table, codes, {}) as ledger:
+        table.put_frame(frame)
+        judge(table, np.ones(len(frame), bool), constraints, {}, ledger)
+        return pd.concat(ledger.findings(), ignore_index=True)
 
 
 @contextmanager
@@ -102,69 +123,125 @@ def _expectation(name: str, kwargs: dict[str, Any]) -> Any:
         raise UsageError(f"{name} has wrong arguments: {' '.join(str(error).split())}") from None
 
 
-def _judge_constraint(
-    checker: _Checker, rows: pd.DataFrame, rule: Constraint, ledger: Ledger
-) -> ExpectationResult | None:
-    index = rows.index
-    if rule.when:
-        if rule.when[0] not in rows:
+@dataclass
+class _Rows:
+    table: ChunkedTable
+    among: np.ndarray
+    checker: _Checker
+    ledger: Ledger
+
+    def judge_constraint(self, rule: Constraint) -> ExpectationResult | None:
+        kwargs: dict[str, Any]
+        if rule.equals:
+            name = "expect_column_pair_values_to_be_equal"
+            kwargs = {"column_A": rule.column, "column_B": rule.equals}
+        elif rule.min is not None or rule.max is not None:
+            name = "expect_column_values_to_be_between"
+            kwargs = {"column": rule.column, "min_value": rule.min, "max_value": rule.max}
+        else:
             return None
-        index = index[(rows[rule.when[0]] == rule.when[1]).to_numpy(bool, na_value=False)]
-    if index.empty or (rule.equals is None and rule.min is None and rule.max is None):
-        return None
-    columns = [rule.column, *([rule.equals] if rule.equals else [])]
-    frame = rows.reindex(columns=columns).loc[index].astype("float64")
-    kwargs: dict[str, Any]
-    if rule.equals:
-        name = "expect_column_pair_values_to_be_equal"
-        kwargs = {"column_A": rule.column, "column_B": rule.equals}
-    else:
-        name = "expect_column_values_to_be_between"
-        kwargs = {"column": rule.column, "min_value": rule.min, "max_value": rule.max}
-    failing = set(checker.check(frame, name, kwargs).get("unexpected_index_list") or ())
-    if frame[rule.column].hasnans:  # Range checks let nulls pass.
-        nulls = checker.check(frame, "expect_column_values_to_not_be_null", {"column": rule.column})
-        failing.update(nulls["unexpected_index_list"])
-    for row, values in records_of(rows, sorted(failing)):
-        ledger.add(row, rule.finding(values))
-    observed = frame[rule.column].replace([np.inf, -np.inf], np.nan).dropna()
-    return {
-        **_result(name, kwargs, rule.code, ledger, rows, sorted(failing), [rule.column]),
-        "when": rule.when,
-        "evaluated": len(frame),
-        "observed": _plain([observed.min(), observed.max()]) if len(observed) else None,
-    }
-
-
-def _judge_own(
-    checker: _Checker, rows: pd.DataFrame, rule: Expectation, ledger: Ledger, judgement: Judgement
-) -> None:
-    columns = columns_of(rule)
-    require_columns(columns, rows.columns)
-    code = rule.code or rule.type
-    ledger.codes.setdefault(code, Code(code, rule.severity, "One of `validate.expectations`."))
-    # Great Expectations mishandles pandas' own null, but knows NaN and None.
-    frame = rows.apply(_with_numpy_nulls)
-    result = checker.check(frame, rule.type, rule.kwargs)
-    failing = sorted(result.get("unexpected_index_list") or ())
-    arguments = ", ".join(f"{key}={value!r}" for key, value in rule.kwargs.items())
-    wanted, remedy = f"{rule.type}({arguments})", "Mend the data, or change validate.expectations."
-    observed = _plain(result.get("observed_value"))
-    if not result["success"]:
-        for row, values in records_of(rows[columns], failing):
-            seen = ", ".join(f"{column} is {value!r}" for column, value in values.items())
-            ledger.add(row, Finding(code, f"{seen}, which fails {wanted}. {remedy}"))
-        if not failing:
-            notes = judgement.failures if ledger.severity(code) == "reject" else judgement.warnings
-            seen = "" if observed is None else f", with {str(observed)[:200]}"
-            notes.append(f"The sample table fails {wanted}{seen}. {remedy}")
-    judgement.results.append(
-        {
-            **_result(rule.type, rule.kwargs, code, ledger, rows, failing, columns),
-            "success": result["success"],
-            "observed": observed[:_EXAMPLES] if isinstance(observed, list) else observed,
+        evaluated, failures, extremes = 0, [], []
+        for frame in self._numbers_for(rule):
+            found = self.checker.check(frame, name, kwargs).get("unexpected_index_list") or []
+            if frame[rule.column].hasnans:  # Range checks let nulls pass.
+                null = "expect_column_values_to_not_be_null", {"column": rule.column}
+                found += self.checker.check(frame, *null)["unexpected_index_list"]
+            failures.append(np.unique(np.array(found, np.int64)))
+            values = frame[rule.column].to_numpy()
+            if len(values := values[np.isfinite(values)]):
+                extremes += [values.min(), values.max()]
+            evaluated += len(frame)
+        if not evaluated:
+            return None
+        failing = np.concatenate(failures)
+        for row, record in self.table.records(failing):
+            self.ledger.add(row, rule.finding(record))
+        return {
+            **self._result(name, kwargs, rule.code, failing, [rule.column]),
+            "when": rule.when,
+            "evaluated": evaluated,
+            "observed": _plain([min(extremes), max(extremes)]) if extremes else None,
         }
-    )
+
+    def judge_own(self, rule: Expectation, judgement: Judgement) -> None:
+        columns, code, ledger = columns_of(rule), rule.code or rule.type, self.ledger
+        require_columns(columns, self.table.columns)
+        ledger.codes.setdefault(code, Code(code, rule.severity, "One of `validate.expectations`."))
+        success, failing, observed = self._outcome(rule)
+        arguments = ", ".join(f"{key}={value!r}" for key, value in rule.kwargs.items())
+        wanted = f"{rule.type}({arguments})"
+        remedy = "Mend the data, or change validate.expectations."
+        if not success:
+            for row, values in self.table.records(failing, columns):
+                seen = ", ".join(f"{column} is {value!r}" for column, value in values.items())
+                ledger.add(row, Finding(code, f"{seen}, which fails {wanted}. {remedy}"))
+            if not len(failing):
+                rejects = ledger.severity(code) == "reject"
+                seen = "" if observed is None else f", with {str(observed)[:200]}"
+                notes = judgement.failures if rejects else judgement.warnings
+                notes.append(f"The sample table fails {wanted}{seen}. {remedy}")
+        judgement.results.append(
+            {
+                **self._result(rule.type, rule.kwargs, code, failing, columns),
+                "success": success,
+                "observed": observed[:_EXAMPLES] if isinstance(observed, list) else observed,
+            }
+        )
+
+    def _numbers_for(self, rule: Constraint) -> Iterator[pd.DataFrame]:
+        """The columns that it compares, in the rows to which it applies."""
+        among = self.among
+        if rule.when:
+            among = among & self.table.equals(*rule.when)
+        columns = list(dict.fromkeys(filter(None, [rule.column, rule.equals])))
+        present = [name for name in columns if name in self.table]
+        for frame in self.table.frames(present, among, _CHUNKS_AT_ONCE):
+            yield frame.reindex(columns=columns).astype("float64")
+
+    def _outcome(self, rule: Expectation) -> tuple[bool, np.ndarray, Any]:
+        """Whether it holds, the rows that fail it, and the value observed."""
+        named = {*columns_of(rule), *condition_words(rule)}
+        columns = [name for name in self.table.columns if name in named]
+        at_once = _CHUNKS_AT_ONCE if _BY_ROW.fullmatch(rule.type) else len(self.table.chunks)
+        results, failures = [], []
+        for frame in self.table.frames(columns, self.among, at_once):
+            # Great Expectations mishandles pandas' own null, but knows NaN and None.
+            given = {name: _with_numpy_nulls(frame[name]) for name in columns}
+            if not columns_of(rule):  # It is about the table, and may ask which columns that has.
+                blank = np.broadcast_to(False, len(frame))
+                given = {name: given.get(name, blank) for name in self.table.columns}
+            shown = pd.DataFrame(given, frame.index, copy=False)
+            results.append(result := self.checker.check(shown, rule.type, rule.kwargs))
+            failures.append(
+                np.sort(np.array(result.pop("unexpected_index_list", 0) or (), np.int64))
+            )
+        success, failing = results[0]["success"], np.concatenate(failures)
+        if len(results) > 1:
+            judged = sum(one["element_count"] - (one.get("missing_count") or 0) for one in results)
+            passed = judged - sum(one["unexpected_count"] or 0 for one in results)
+            success = not judged or passed / judged >= float(rule.kwargs.get("mostly", 1))
+        return success, failing, _plain(results[0].get("observed_value"))
+
+    def _result(
+        self, name: str, kwargs: dict[str, Any], code: str, failing: np.ndarray, columns: list[str]
+    ) -> ExpectationResult:
+        shown = [column for column in ("id", *columns[:1]) if column in self.table]
+        examples: list[Example] = [
+            {"id": values["id"], "value": _plain(values.get(columns[0])) if columns else None}
+            for _, values in self.table.records(failing[:_EXAMPLES], shown)
+        ]
+        return {
+            "type": name,
+            "kwargs": _plain(kwargs),
+            "code": code,
+            "severity": self.ledger.severity(code),
+            "when": None,
+            "evaluated": int(self.among.sum()),
+            "unexpected": len(failing),
+            "success": not len(failing),
+            "observed": None,
+            "examples": examples,
+        }
 
 
 def _with_numpy_nulls(column: pd.Series) -> pd.Series:
@@ -174,33 +251,6 @@ def _with_numpy_nulls(column: pd.Series) -> pd.Series:
         return column.astype("int64")
     # As floats, whole numbers would print with a decimal point, and long ones would lose digits.
     return column.astype(object).where(column.notna(), None)
-
-
-def _result(
-    name: str,
-    kwargs: dict[str, Any],
-    code: str,
-    ledger: Ledger,
-    rows: pd.DataFrame,
-    failing: Sequence[int],
-    columns: Sequence[str],
-) -> ExpectationResult:
-    examples: list[Example] = [
-        {"id": values["id"], "value": _plain(values.get(columns[0])) if columns else None}
-        for _, values in records_of(rows, failing[:_EXAMPLES])
-    ]
-    return {
-        "type": name,
-        "kwargs": _plain(kwargs),
-        "code": code,
-        "severity": ledger.severity(code),
-        "when": None,
-        "evaluated": len(rows),
-        "unexpected": len(failing),
-        "success": not failing,
-        "observed": None,
-        "examples": examples,
-    }
 
 
 def _plain(value: Any) -> Any:

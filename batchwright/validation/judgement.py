@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from batchwright.findings import Constraint, evaluate
 from batchwright.settings import Expectation
 from batchwright.store.documents import ExpectationResult
+from batchwright.validation.chunked_table import ChunkedTable
 from batchwright.validation.ledger import Ledger
 
 # A column is a bare word, or stands in `backticks` or in col("..."). Other quoted text is a value.
@@ -54,7 +53,7 @@ def _words(condition: object) -> Iterator[str]:
 
 
 def judge_directly(
-    table: pd.DataFrame,
+    table: ChunkedTable,
     measured: np.ndarray,
     constraints: Sequence[Constraint],
     own: Mapping[int, Expectation],
@@ -63,14 +62,7 @@ def judge_directly(
     """Evaluates the kind's constraints in Python, so that training imports no pipeline tool."""
     if own:
         raise ValueError("only Great Expectations can judge the user's own expectations")
-    for row, values in records_of(table, np.flatnonzero(measured).tolist()):
+    for row, values in table.records(np.flatnonzero(measured)):
         for finding in evaluate(constraints, values):
             ledger.add(row, finding)
     return Judgement([], [], [])
-
-
-def records_of(rows: pd.DataFrame, labels: Sequence[int]) -> Iterator[tuple[int, dict[str, Any]]]:
-    for start in range(0, len(labels), 4096):
-        some = list(labels[start : start + 4096])
-        records: list[Any] = rows.loc[some].to_dict("records")
-        yield from zip(map(int, some), records, strict=True)

@@ -10,7 +10,8 @@ from batchwright.samples import Link
 from batchwright.similarity.comparing import Comparison, SignatureFile, Signed
 from batchwright.store.documents import ComparisonMade
 from batchwright.store.manifest import valid_unicode
-from batchwright.validation.near_copies import Resemblance, sides_of
+from batchwright.validation.near_copies import Resemblance
+from batchwright.validation.sides import sides_of
 
 LINKS = "links.parquet"
 
@@ -66,18 +67,18 @@ class LinkRecord:
                     }
                 )
 
-    def table(self, samples: pd.DataFrame) -> pd.DataFrame:
-        """In a link between splits, `first` is the less held-out side."""
+    def table(self, names: pd.Series, splits: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
+        """From each sample's id, split and group. Between splits, `first` is less held out."""
         links = pd.DataFrame(self._rows, columns=list(_TYPES), dtype=object)
         reasons = links["reason"]
         links["reason"] = reasons.map({text: valid_unicode(text) for text in reasons.unique()})
         links = links.astype(_TYPES)
         within = links["second"].notna().to_numpy()
         first, second = links["first"].to_numpy(), links["second"].fillna(0).to_numpy("int64")
-        sides = sides_of(samples["split"], np.ones(len(samples), bool))
+        sides = sides_of(splits, np.ones(len(splits), bool))
         swapped = within & (sides[first] > sides[second])
         first, second = np.where(swapped, second, first), np.where(swapped, first, second)
-        ids, groups = samples["id"].array, pd.factorize(samples["group"])[0]
+        ids = names.array
         links = links.assign(
             first=first,
             first_id=ids[first],

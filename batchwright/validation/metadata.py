@@ -10,8 +10,8 @@ from batchwright.samples import split_named
 from batchwright.sources.matching import IdMatcher, spelling
 from batchwright.sources.tables import Columns, MissingColumn, read_side_table
 from batchwright.terminal import counted
-from batchwright.validation.collecting import typed_column
 from batchwright.validation.ledger import Ledger
+from batchwright.validation.own_columns import typed_column
 
 _ORIGIN = "metadata.file"
 

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from batchwright.findings import Finding
-from batchwright.samples import SPLITS, Link
+from batchwright.samples import Link
 from batchwright.settings import Split
 from batchwright.similarity.comparing import Comparison, NearLink, SignatureFile, Signed
 from batchwright.similarity.search import components
 from batchwright.terminal import counted
+from batchwright.validation.grouping import Groups, pairs_of
 from batchwright.validation.ledger import Ledger
+from batchwright.validation.sides import MIXED, NAMES, sides_of
 
 _LEAST_CHAIN = 20  # Fewer samples may well be one original and its copies.
 _LEAST_PIECE = 4
@@ -30,12 +32,6 @@ class Joining(NamedTuple):
     longest_cut: int
     """The samples in the chain that had to be cut, or 0."""
     piece: int
-
-
-def sides_of(splits: pd.Series, members: np.ndarray) -> np.ndarray:
-    """How far each row is held out. It is -1 for those that are not `members`."""
-    places = splits.map({split: place for place, split in enumerate(SPLITS)})
-    return np.where(members, places.fillna(0).to_numpy("int64"), -1)
 
 
 def search(
@@ -56,22 +52,21 @@ def search(
 
 def without_exact(found: list[Resemblance], exact: Sequence[Link], total: int) -> list[Resemblance]:
     """Leaves out the links between samples that are duplicates in any case."""
-    pairs = np.array([link[:2] for link in exact if link.duplicate], np.int64).reshape(-1, 2)
-    copies = components(total, pairs)
+    copies = components(total, pairs_of(link for link in exact if link.duplicate))
     return [one for one in found if copies[one.link.first] != copies[one.link.second]]
 
 
-def joining_links(groups: pd.Series, links: Sequence[NearLink], settings: Split) -> Joining:
+def joining_links(groups: Groups, links: Sequence[NearLink], settings: Split) -> Joining:
     """A chain that holds most of the dataset is cut into pieces, at its weakest links.
 
     Each of its samples resembles the next, but its ends need have nothing in common.
     """
-    numbers = pd.factorize(groups)[0]
-    sizes = np.bincount(numbers[numbers >= 0])
-    pairs = numbers[np.array([link[:2] for link in links], np.int64).reshape(-1, 2)]
+    if not links:
+        return Joining([], 0, 0)
+    sizes, pairs = groups.sizes(), groups.numbers[pairs_of(links)]
     chains = components(len(sizes), pairs)
     lengths = np.bincount(chains, sizes).astype(np.int64)
-    if not len(links) or lengths.max() <= max(_LEAST_CHAIN, sizes.sum() // 2):
+    if lengths.max() <= max(_LEAST_CHAIN, sizes.sum() // 2):
         return Joining(list(links), 0, 0)
     least_share = min(filter(None, (settings.valid, settings.test)), default=0.1)
     piece = max(_LEAST_PIECE, int(sizes.sum() * least_share / 2))
@@ -131,16 +126,17 @@ def report_near_duplicates(
 
 
 def report_near_leaks(
-    table: pd.DataFrame,
+    ids: pd.Series,
+    given: np.ndarray,
+    splits: np.ndarray,
     links: Sequence[NearLink],
     reported: Collection[int],
     settings: Split,
     ledger: Ledger,
 ) -> None:
     """Flags the less held-out side of each link between splits, whoever chose those splits."""
-    sides, accepted, done = sides_of(table["split"], ledger.accepted), ledger.accepted, {*reported}
-    ids, splits, is_given = table["id"], table["split"], table["split"] == table["given_split"]
-    by_blocks = (splits == "mixed").to_numpy(bool)
+    sides, accepted, done = sides_of(splits, ledger.accepted), ledger.accepted, {*reported}
+    is_given, by_blocks = splits == given, splits == MIXED
     for link in links:
         row, other = sorted(link[:2], key=lambda row: (sides[row], by_blocks[row], -row))
         is_apart = sides[row] != sides[other] or by_blocks[other]
@@ -151,8 +147,8 @@ def report_near_leaks(
         if remedy == "Set" and not settings.near_duplicates:
             remedy = "Set split.near_duplicates to true to keep them together, or"
         message = (
-            f"It is in {splits[row]}, and has {link.reason} {ids[other]} in {splits[other]}. "
-            f"{remedy} validate.severity.split_leak to reject."
+            f"It is in {NAMES[splits[row]]}, and has {link.reason} {ids[other]} in "
+            f"{NAMES[splits[other]]}. {remedy} validate.severity.split_leak to reject."
         )
         ledger.add(row, Finding("split_leak", message))
 

@@ -1,102 +1,120 @@
 """Gives each group a split."""
 
-import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from batchwright.samples import SPLITS
 from batchwright.settings import Split
 from batchwright.terminal import counted
+from batchwright.validation.chunked_table import ChunkedTable
+from batchwright.validation.grouping import Groups
+from batchwright.validation.sides import MIXED, NAMES, NONE, TEST, TRAIN, VALID
 
 _LEAST_SAMPLES_OFF = 5  # A share that is off by fewer samples is not worth a warning.
 
 
-def fractions(names: Iterable[str], seed: int) -> np.ndarray:
-    """A number in [0, 1) for each name, which depends on nothing else but the seed."""
-    digests = b"".join(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:8] for name in names)
-    return (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
+def assign_splits(
+    table: ChunkedTable, groups: Groups, given: np.ndarray, settings: Split
+) -> tuple[np.ndarray, tuple[str, int] | None]:
+    """The split of each row in a group. Also the name and a row of a group moved to train."""
+    members = groups.numbers >= 0
+    group, own, count = groups.numbers[members], given[members], len(groups.drawn)
 
-
-def assign_splits(table: pd.DataFrame, settings: Split) -> tuple[pd.Series, str | None]:
-    """The split of each row that has a `group`, and the group moved to train, if one had to be."""
-    rows = table[table["group"].notna()]
-    group, names = pd.factorize(rows["group"], sort=True)
-    sizes = np.bincount(group, minlength=len(names))
-    drawn = fractions(names, settings.seed)
-
-    def spread(among: np.ndarray) -> np.ndarray:
+    def spread(among: np.ndarray | bool) -> np.ndarray:
         if not settings.stratify:
-            return drawn
-        strata = rows[settings.stratify].groupby(group).first()
-        return _evenly_spread(drawn, sizes * among, strata)
+            return groups.drawn
+        strata = table.frame([settings.stratify])[settings.stratify][members].groupby(group).first()
+        return _evenly_spread(groups.drawn, groups.sizes() * among, strata)
 
-    places = spread(np.ones(len(names), bool))
+    places, chosen = spread(True), np.full(count, TRAIN, np.int8)
     # Test and valid grow from opposite ends, so that changing one share leaves the other split.
-    chosen = np.select([places < settings.test, places >= 1 - settings.valid], [2, 1], 0)
+    chosen[places >= 1 - settings.valid] = VALID
+    chosen[places < settings.test] = TEST
 
-    numbered = rows["given_split"].map({split: place for place, split in enumerate(SPLITS)})
-    given = numbered.to_numpy("float64", na_value=np.nan)
-    inherited = np.full(len(names), np.nan)
-    np.fmin.at(inherited, group, given)
-    is_free = np.isnan(inherited)
+    inherited = np.full(count, NONE, np.int8)
+    for split in (TEST, VALID, TRAIN):
+        inherited[group[own == split]] = split
+    is_free = inherited == NONE
     chosen = np.where(is_free, chosen, inherited)
 
-    if takes_valid_from_train(rows, settings):
+    if _takes_valid_from_train(own, settings):
         # A group that reaches into test stays in train, so that valid does not leak as well.
-        only_train = (inherited == 0) & (np.bincount(group, given > 0, len(names)) == 0)
-        chosen[only_train & (spread(only_train) >= 1 - settings.valid)] = 1
-        is_free, given = is_free | only_train, np.where(only_train[group], np.nan, given)
+        only_train = inherited == TRAIN
+        only_train[group[own > TRAIN]] = False
+        chosen[only_train & (spread(only_train) >= 1 - settings.valid)] = VALID
+        is_free, own = is_free | only_train, np.where(only_train[group], np.int8(NONE), own)
 
     moved = None
-    if is_free.any() and not (chosen == 0).any():
-        largest = int(np.argmax(sizes * is_free))
-        chosen[largest], moved = 0, str(names[largest])
-    numbers = np.where(np.isnan(given), chosen[group], given).astype(np.int64)
-    splits = pd.Series(SPLITS, dtype="str").iloc[numbers].set_axis(rows.index)
-    return splits.reindex(table.index), moved
+    if is_free.any() and not (chosen == TRAIN).any():
+        sizes = groups.sizes() * is_free
+        moved = _least_name(table, groups, members & (sizes == sizes.max())[groups.numbers])
+        chosen[groups.numbers[moved[1]]] = TRAIN
+    splits = np.full(len(members), NONE, np.int8)
+    splits[members] = np.where(own == NONE, chosen[group], own)
+    return splits, moved
 
 
-def takes_valid_from_train(rows: pd.DataFrame, settings: Split) -> bool:
-    return settings.valid_from_train and not (rows["given_split"] == "valid").any()
+def _least_name(table: ChunkedTable, groups: Groups, among: np.ndarray) -> tuple[str, int]:
+    return min(
+        (name, row)
+        for chunk in table.chunks
+        for row, name in zip(chunk, groups.names(chunk).to_pylist(), strict=True)
+        if among[row]
+    )
 
 
-def drawn_rows(table: pd.DataFrame, settings: Split, split: str = "valid") -> pd.Series:
+def _takes_valid_from_train(given: np.ndarray, settings: Split) -> bool:
+    return settings.valid_from_train and not (given == VALID).any()
+
+
+def drawn_rows(
+    groups: Groups, given: np.ndarray, settings: Split, split: int = VALID
+) -> np.ndarray:
     """Marks the rows from which the share of `split` is drawn."""
-    grouped, given = table["group"].notna(), table["given_split"]
-    from_train = split == "valid" and takes_valid_from_train(table[grouped], settings)
-    return grouped & (given.isna() | ((given == "train") & from_train))
+    members = groups.numbers >= 0
+    from_train = split == VALID and _takes_valid_from_train(given[members], settings)
+    return members & ((given == NONE) | ((given == TRAIN) & from_train))
 
 
-def split_warnings(table: pd.DataFrame, settings: Split) -> Iterator[str]:
+def split_warnings(
+    table: ChunkedTable, groups: Groups, given: np.ndarray, splits: np.ndarray, settings: Split
+) -> Iterator[str]:
     """Where the settings did not give the splits that they ask for."""
-    rows = table[table["group"].notna()]
+    members = groups.numbers >= 0
     for column in settings.shared:
-        if len(blank := rows["id"][rows[column].astype("str").fillna("").str.strip() == ""]):
+        count, example = 0, ""
+        for rows in table.frames(list({"id", column}), members):
+            if len(blank := rows["id"][rows[column].astype("str").fillna("").str.strip() == ""]):
+                count, example = count + len(blank), example or blank.iloc[0]
+        if count:
             yield (
-                f"split.group_by: {column} is empty for {counted(len(blank), 'sample')}, such as "
-                f"{blank.iloc[0]}, which may leak. Fill it in, or leave them out with `exclude`."
+                f"split.group_by: {column} is empty for {counted(count, 'sample')}, such as "
+                f"{example}, which may leak. Fill it in, or leave them out with `exclude`."
             )
-    if rows["split"].eq("mixed").any():
+    if (splits[members] == MIXED).any():
         return
-    given = set(rows["given_split"].fillna(""))
-    if settings.valid and not settings.valid_from_train and "train" in given <= {"train", "test"}:
+    own = set(np.unique(given[members]).tolist())
+    if settings.valid and not settings.valid_from_train and TRAIN in own <= {TRAIN, TEST}:
         yield (
             "The source gives every sample its split, and none is valid, so that is empty. Set "
             "split.valid_from_train to true to take it from train, or split.valid to 0."
         )
-    for split, share in (("valid", settings.valid), ("test", settings.test)):
-        if share and len(drawn := rows[drawn_rows(rows, settings, split)]):
-            yield from _share_warning(drawn, split, share, settings)
+    for split, asked in ((VALID, settings.valid), (TEST, settings.test)):
+        if asked and (drawn := drawn_rows(groups, given, settings, split)).any():
+            got, sizes = float((splits[drawn] == split).mean()), groups.sizes(drawn)
+            yield from _share_warning(NAMES[split], got, asked, sizes[sizes > 0], settings)
 
 
-def _share_warning(drawn: pd.DataFrame, split: str, asked: float, settings: Split) -> Iterator[str]:
-    got, sizes = float((drawn["split"] == split).mean()), drawn["group"].value_counts()
+def _share_warning(
+    split: str, got: float, asked: float, sizes: np.ndarray, settings: Split
+) -> Iterator[str]:
+    """`sizes` are those of the groups from which the share was drawn."""
+    total = int(sizes.sum())
     rules = [*settings.columns, *["split.group_pattern"] * bool(settings.group_pattern)]
-    groups = f"The {counted(len(drawn), 'sample')} fell into {counted(len(sizes), 'group')}"
-    if len(sizes) < len(drawn):
-        groups += f", and the largest has {sizes.iloc[0]:,}"
+    groups = f"The {counted(total, 'sample')} fell into {counted(len(sizes), 'group')}"
+    if len(sizes) < total:
+        groups += f", and the largest has {sizes.max():,}"
     hint = ""
     if len(settings.combinations) > 1:
         hint = (
@@ -108,7 +126,7 @@ def _share_warning(drawn: pd.DataFrame, split: str, asked: float, settings: Spli
             f"{split} is empty: by {' and '.join(rules)}, there are too few groups for its share. "
             f"{groups}. Raise split.{split}, or name other columns.{hint}"
         )
-    elif abs(got - asked) * len(drawn) >= _LEAST_SAMPLES_OFF and (
+    elif abs(got - asked) * total >= _LEAST_SAMPLES_OFF and (
         abs(got - asked) > 0.2 or not asked / 2 <= got <= 2 * asked
     ):
         yield (

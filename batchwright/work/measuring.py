@@ -36,28 +36,35 @@ def measure_all(
     samples: Iterable[tuple[T, Sample]], measurer: Measurer
 ) -> Iterator[tuple[T, Sample, Measurement | Rejected | None]]:
     """In order. A sample that was found beyond use before measuring gets None."""
-    from batchwright.work.guarded import DecoderFailed
-
-    prefix, final = measurer.cache_prefix, measurer.final_codes
-
-    def jobs(cache: Cache) -> Iterator[Job[tuple[T, Sample, bytes]]]:
-        for batch in batched(samples, 256, lambda pair: pair[1].nbytes):
-            keys = [prefix + sample.digest.encode() for _, sample in batch]
-            cached = cache.get_many(keys)
-            for key, (tag, sample) in zip(keys, batch, strict=True):
-                job = Job((tag, sample, key), sample=sample, nbytes=sample.nbytes)
-                if not any(finding.code in final for finding in sample.findings):
-                    job.outcome = cached.get(key)
-                    if job.outcome is None:
-                        job.call = partial(measurer.measure, sample)
-                yield job
-
     with measurement_cache(measurer.workload.workspace) as cache:
-        for done in run_jobs(jobs(cache), measurer.workload):
-            made = (job for job in done if job.call and not isinstance(job.outcome, DecoderFailed))
-            cache.put_many({job.tag[2]: job.outcome for job in made})
+        for done in run_jobs(sample_jobs(samples, measurer, cache), measurer.workload):
+            remember(done, cache)
             for job in done:
                 yield job.tag[0], job.tag[1], cast("Measurement | Rejected | None", job.outcome)
+
+
+def sample_jobs(
+    samples: Iterable[tuple[T, Sample]], measurer: Measurer, cache: Cache
+) -> Iterator[Job[tuple[T, Sample, bytes]]]:
+    """Each is tagged with what came with its sample, the sample, and its key in the cache."""
+    prefix, final = measurer.cache_prefix, measurer.final_codes
+    for batch in batched(samples, 256, lambda pair: pair[1].nbytes):
+        keys = [prefix + sample.digest.encode() for _, sample in batch]
+        cached = cache.get_many(keys)
+        for key, (tag, sample) in zip(keys, batch, strict=True):
+            job = Job((tag, sample, key), sample=sample, nbytes=sample.nbytes)
+            if not any(finding.code in final for finding in sample.findings):
+                job.outcome = cached.get(key)
+                if job.outcome is None:
+                    job.call = partial(measurer.measure, sample)
+            yield job
+
+
+def remember(done: Iterable[Job[tuple[T, Sample, bytes]]], cache: Cache) -> None:
+    from batchwright.work.guarded import DecoderFailed
+
+    made = (job for job in done if job.call and not isinstance(job.outcome, DecoderFailed))
+    cache.put_many({job.tag[2]: job.outcome for job in made})
 
 
 def accepted_samples(folder: Path, measurer: Measurer, split: str | None) -> Iterator[Accepted]:

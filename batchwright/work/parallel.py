@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from batchwright.errors import BatchwrightError, UsageError
 from batchwright.samples import Sample
-from batchwright.store.file_index import FileIndex, Signature, signature
+from batchwright.store.file_index import FileIndex, Signature, hash_file, signature
 from batchwright.work.machine import available_cores
 from batchwright.workspace import Workspace
 
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 WORKERS_VARIABLE, SCHEDULER_VARIABLE = "BATCHWRIGHT_WORKERS", "BATCHWRIGHT_SCHEDULER"
-_CHUNK_SECONDS, _CHUNK_CALLS, _CHUNK_JOBS, _CHUNK_BYTES = 0.2, 512, 1024, 16 << 20
+_CHUNK_SECONDS, _CHUNK_CALLS, _CHUNK_JOBS = 0.2, 512, 1024
+CHUNK_BYTES = 16 << 20
+"""A job that weighs this much shares its worker's turn with no later one."""
 _CHUNKS_A_WORKER, _BYTES_A_WORKER = 8, 64 << 20
 
 
@@ -72,19 +75,17 @@ def worker_count() -> int:
 
 def run_jobs(jobs: Iterable[Job[T]], workload: Workload) -> Generator[list[Job[T]]]:
     """Fills in outcomes, and yields the jobs in order, a few at a time."""
-    with FileIndex(workload.workspace) as files:
-        stream: _Stream[T] = _Stream(workload, files)
-        try:
-            yield from stream.run(jobs)
-        finally:
-            if stream.workers:
-                stream.workers.close()
+    with Runner[T](workload) as runner:
+        yield from runner.run(jobs)
 
 
-class _Stream(Generic[T]):
-    def __init__(self, workload: Workload, files: FileIndex) -> None:
+class Runner(ExitStack, Generic[T]):
+    """Starts workers for the first call, and keeps them for every `run` until it is closed."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
         self.workers: LocalWorkers | ClusterWorkers | None = None
-        self._workload, self._files = workload, files
+        self._workload, self._files = workload, self.enter_context(FileIndex(workload.workspace))
         self._calls_a_chunk = 1
 
     def run(self, jobs: Iterable[Job[T]]) -> Iterator[list[Job[T]]]:
@@ -106,7 +107,7 @@ class _Stream(Generic[T]):
             if (
                 len(chunk.calls) >= self._calls_a_chunk
                 or len(chunk.jobs) >= _CHUNK_JOBS
-                or chunk.nbytes >= _CHUNK_BYTES
+                or chunk.nbytes >= CHUNK_BYTES
             ):
                 yield chunk
                 chunk = _Chunk()
@@ -131,9 +132,11 @@ class _Stream(Generic[T]):
             }
             for path, (digest, found) in self._files.look_up(scanned).items():
                 if digest != scanned[path]:
-                    raise _changed(path)
+                    raise changed_meanwhile(path)
                 chunk.signatures[path] = found
-            self.workers = self.workers or _start_workers(self._workload)
+            if not self.workers:
+                self.workers = _start_workers(self._workload)
+                self.callback(self.workers.close)
             chunk.future = self.workers.submit(chunk.calls)
         return chunk
 
@@ -142,7 +145,7 @@ class _Stream(Generic[T]):
             outcomes, seconds = self.workers.result(chunk.calls, chunk.future)
             for path, before in chunk.signatures.items():
                 if signature(path) != before:
-                    raise _changed(path)
+                    raise changed_meanwhile(path)
             for job, outcome in zip((j for j in chunk.jobs if j.call), outcomes, strict=True):
                 job.outcome = outcome
             fitting = int(len(outcomes) * _CHUNK_SECONDS / max(seconds, 1e-6))
@@ -154,7 +157,20 @@ def paths_of(sample: Sample, root: Path) -> list[str]:
     return [file if file.startswith("/") else f"{root}/{file}" for file in sample.files]
 
 
-def _changed(path: str) -> BatchwrightError:
+@contextmanager
+def unchanged(sample: Sample, root: Path) -> Iterator[None]:
+    """For a worker that reads the files of a sample which its job does not name."""
+    signatures = {path: signature(path) for path in paths_of(sample, root)}
+    for path, digest in zip(paths_of(sample, root), sample.digests, strict=True):
+        if hash_file(path, "sha256") != digest:
+            raise changed_meanwhile(path)
+    yield
+    for path, before in signatures.items():
+        if signature(path) != before:
+            raise changed_meanwhile(path)
+
+
+def changed_meanwhile(path: str) -> BatchwrightError:
     return BatchwrightError(f"{path} changed during the run. Run again once it is written.")
 
 

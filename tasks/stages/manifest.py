@@ -9,20 +9,17 @@ from pathlib import Path
 
 from batchwright import terminal
 from batchwright.atomic import write_atomically
-from batchwright.chunks import batched
 from batchwright.context import Context
 from batchwright.errors import SourceError, UsageError
 from batchwright.kinds.base import kind_of
-from batchwright.samples import Sample
 from batchwright.sources.paths import forget_listings
 from batchwright.stages import STAGE_TABLE, STAGES_WITH_SETTINGS
 from batchwright.store.artifact import RECORD, ArtifactRecord, read_record, write_record
 from batchwright.store.file_index import FileIndex
-from batchwright.store.hashing import digest_of, sha256_file, write_json
+from batchwright.store.hashing import sha256_file, write_json
 from batchwright.tasks.scanning.borrowing import OtherDatasets
 from batchwright.tasks.scanning.memo import ScanMemo
 from batchwright.tasks.upgrading import remember_released_build
-from batchwright.work.parallel import paths_of
 
 _LINKS_NAMED = 5
 
@@ -110,7 +107,8 @@ def _gather(context: Context) -> dict[str, bytes]:
 def _scan(
     context: Context, inputs: dict[str, bytes], files: FileIndex, memo: ScanMemo
 ) -> ArtifactRecord:
-    from batchwright.store.manifest import valid_unicode, write_samples
+    from batchwright.store.manifest import valid_unicode, write_batches
+    from batchwright.tasks.scanning.listing import listed
 
     folder = context.folder / "manifest"
     for setting, content in inputs.items():
@@ -118,8 +116,8 @@ def _scan(
     for stage in STAGES_WITH_SETTINGS:
         write_json(context.folder / STAGE_TABLE[stage].settings_file, context.at(stage).view())
     context.warnings = []
-    samples = terminal.progress(_hashed(context, files, memo), f"{context.name}: listing")
-    if not write_samples(samples, folder / "samples.parquet"):
+    batches = terminal.progress(listed(context, files, memo), f"{context.name}: listing", None, len)
+    if not write_batches(batches, context.manifest):
         raise SourceError(
             f"{context.source} holds no samples of the kind {context.kind.name}. Add some, or "
             f"correct datasets.{context.name}.source in params.yaml."
@@ -136,14 +134,3 @@ def _scan(
     record = read_record(folder)
     assert record is not None
     return record
-
-
-def _hashed(context: Context, files: FileIndex, memo: ScanMemo) -> Iterator[Sample]:
-    for batch in batched(kind_of(context).scan(context), 1024, lambda sample: sample.nbytes):
-        paths = [paths_of(sample, context.root) for sample in batch]
-        found = files.look_up(path for some in paths for path in some)
-        memo.watch({path: signature for path, (_, signature) in found.items()})
-        for sample, own in zip(batch, paths, strict=True):
-            sample.digests = [found[path][0] for path in own]
-            sample.digest = sample.digest or digest_of([sample.files, sample.digests, sample.spec])
-            yield sample

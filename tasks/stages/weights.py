@@ -1,6 +1,7 @@
 """Computes a sampler weight for each training item, from the index and with no decoding."""
 
 import math
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,28 @@ from batchwright.store.hashing import read_json
 from batchwright.store.shards import map_array
 
 
+class _TrainingArrays(Mapping[str, np.ndarray]):
+    """The index's arrays, cut to the training items. Only those that are asked for are read."""
+
+    def __init__(self, index: Path) -> None:
+        self._paths = {path.stem: path for path in (index / "items").glob("*.npy")}
+        self._rows, self._read = map_array(index / "lists" / "train.npy"), dict[str, np.ndarray]()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._read:
+            self._read[name] = map_array(self._paths[name])[self._rows]
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
 def run(context: Context, folder: Path) -> Summary:
     index, kind = context.folder / "index", kind_of(context)
-    rows = map_array(index / "lists" / "train.npy")
-    arrays = {path.stem: map_array(path)[rows] for path in (index / "items").glob("*.npy")}
+    arrays = _TrainingArrays(index)
     settings = context.settings.weights
     method = settings.method or kind.default_weight_method(read_json(index / "info.json"))
     if method in kind.weight_methods:

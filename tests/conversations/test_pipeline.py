@@ -20,8 +20,7 @@ from batchwright.kinds.conversations import KIND, ConversationDataset
 from batchwright.kinds.conversations.duplicates import links, sketch_of
 from batchwright.kinds.conversations.manifests.writing import DIALECTS
 from batchwright.testing import build
-from batchwright.validation.judge import judge
-from batchwright.validation.ledger import Ledger
+from batchwright.validation.judge import judge_frame
 from batchwright.workspace import Workspace
 from tests.conversations.helpers import (
     SMALL,
@@ -137,10 +136,8 @@ def test_each_fault_gets_its_code_and_good_records_get_none(root, settings):
 def test_a_corrupted_table_fails_its_expectation(root, code, column, value):
     context = Context.load(Workspace(root), "all").at("validate")
     table = context.table().query("id == 'image'").reset_index(drop=True).assign(**{column: value})
-    ledger = Ledger(1, KIND.all_codes(), {})
     rules = [rule for rule in KIND.constraints(context) if rule.column == column]
-    judge(table, np.ones(1, bool), rules, {}, ledger)
-    assert list(ledger.findings(table["id"])["code"]) == [code]
+    assert list(judge_frame(table, rules, KIND.all_codes())["code"]) == [code]
 
 
 @pytest.mark.parametrize(

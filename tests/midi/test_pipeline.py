@@ -16,12 +16,11 @@ from PIL import Image
 import batchwright as bw
 from batchwright.bpe import default_no_merge_ids, load, train_bpe
 from batchwright.errors import UsageError
-from batchwright.findings import COMMON_CODES, evaluate
+from batchwright.findings import evaluate
 from batchwright.kinds.midi import KIND, VOCAB_SIZE, Tokenizer, checks, encode, measure
 from batchwright.store.table import finding_table
 from batchwright.testing import build
-from batchwright.validation.judge import judge
-from batchwright.validation.ledger import Ledger
+from batchwright.validation.judge import judge_frame
 from batchwright.workspace.checking import checked_settings
 from tests.midi import pieces
 from tests.midi.smf import song, write_files
@@ -311,10 +310,8 @@ def test_great_expectations_fails_each_corruption_of_the_tokens():
         {"notes": 180, **sound, **measure.measure_tokens(v, vocabulary)} for v in corrupted.values()
     ]
     table = pd.DataFrame(rows).assign(id=list(map(str, corrupted)))
-    ledger = Ledger(len(table), {code.name: code for code in (*COMMON_CODES, *KIND.codes)}, {})
     constraints = checks.piece_constraints(vocabulary, 10**6)
-    judge(table, np.ones(len(table), bool), constraints, {}, ledger)
-    found = ledger.findings(table["id"])
+    found = judge_frame(table, constraints, KIND.all_codes())
     assert found["code"].tolist() == found["id"].tolist() == list(corrupted)[1:]
 
 

@@ -69,7 +69,7 @@ def test_wrong_names_get_suggestions_and_val_is_valid(original):
 )
 def test_shards_give_back_any_array(tmp_path_factory, parts):
     folder, keys = tmp_path_factory.mktemp("shards"), [digest_of(n) for n in range(len(parts))]
-    finish_shards(folder, [write_shard(folder, digest_of(), zip(keys, parts, strict=True))])
+    finish_shards(folder, [write_shard(folder, digest_of(), zip(keys, parts, strict=True)).path])
     shards = Shards(folder)
     for number, part in zip(shards.find(keys), parts, strict=True):
         np.testing.assert_array_equal(shards[number], part)

@@ -34,30 +34,24 @@ def validate(numbers, columns=None, origin=None, **settings):
         for sample, value in zip(samples, values, strict=True):
             sample.columns[name] = value
 
-    def measure(rows):
-        for row, sample in rows:
-            signatures = {"number": str(numbers[sample.id]).encode()}
-            yield row, sample, None if sample.findings else Measurement({}, signatures=signatures)
+    def measure(row, sample):
+        return Measurement({}, signatures={"number": str(numbers[sample.id]).encode()})
 
-    warnings, links = [], []
-    table, findings, verdict, _ = Validator(
+    warnings = []
+    table, findings, verdict, links = Validator(
         settings=parse(Settings, {"kind": "numbers", "source": ".", **settings}),
         codes={code.name: code for code in COMMON_CODES},
         constraints=list,
-        measure=measure,
-        compare=lambda table: None,
         relate=lambda sketches: (),
-        review=lambda table: None,
         warn=warnings.append,
         comparisons=[Comparison("numbers", "Close numbers", "number", find_numbers)],
-        keep_links=links.append,
-    ).validate(samples, len(samples))
+    ).validate(samples, measure)
     return SimpleNamespace(
         table=table.set_index("id"),
         found=lambda code: dict(findings[findings["code"] == code][["id", "message"]].to_numpy()),
         verdict=verdict,
         warnings=" ".join(warnings),
-        links=links[0],
+        links=links,
     )
 
 

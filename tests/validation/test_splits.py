@@ -7,19 +7,29 @@ from hypothesis import strategies as st
 from batchwright.settings import Split
 from batchwright.store.outcome import Outcome
 from batchwright.testing import configure
-from batchwright.validation.splits import assign_splits, fractions
+from batchwright.validation.chunked_table import ChunkedTable
+from batchwright.validation.collecting import POSITIONAL
+from batchwright.validation.grouping import Grouper, hashes
+from batchwright.validation.sides import NAMES, split_numbers
+from batchwright.validation.splits import assign_splits
 from batchwright.workspace import Workspace
 from tests.support.texts import TEXT, findings, validated, write_texts
 
 
 def splits_of(groups, **settings):
-    table = pd.DataFrame({"group": groups, "given_split": None, **settings.pop("columns", {})})
-    return assign_splits(table, Split(**settings))[0]
+    names = {"id": groups, "digest": "", POSITIONAL: False, "given_split": None}
+    frame, settings = pd.DataFrame({**names, **settings.pop("columns", {})}), Split(**settings)
+    everyone = np.ones(len(frame), bool)
+    with ChunkedTable(len(frame)) as table, Grouper(table, everyone, settings) as grouper:
+        table.put_frame(frame)
+        given = split_numbers(table, "given_split")
+        numbers, _ = assign_splits(table, grouper.groups([]), given, settings)
+    return pd.Series([NAMES[number] for number in numbers])
 
 
 def test_the_hash_that_decides_splits_never_changes():
     # printf '0:song.mid' | sha256sum, the first eight bytes read as little-endian
-    assert fractions(["song.mid"], 0)[0] == pytest.approx(
+    assert hashes(["song.mid"], 0)[0] / 2**64 == pytest.approx(
         int.from_bytes(bytes.fromhex("90c7324b5f77485f"), "little") / 2**64
     )
 

@@ -9,27 +9,32 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from batchwright.findings import Constraint, Finding
-from batchwright.kinds.base import Detection, Kind
+from batchwright.kinds.base import Detection
 from batchwright.kinds.conversations import checks, duplicates
-from batchwright.kinds.conversations import shards as storing
 from batchwright.kinds.conversations.manifests.packed import root_of
-from batchwright.kinds.conversations.measure import Measured, encoder_of, measure
+from batchwright.kinds.conversations.measure import Measured, encoder_of, measure, measure_many
 from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.profiles.model_files import model_content, model_setting
 from batchwright.kinds.conversations.records import Record
 from batchwright.kinds.conversations.settings import ConversationSettings
 from batchwright.kinds.conversations.stored.opening import open_build
-from batchwright.samples import Index, Link, Measurement, Part, Sample
+from batchwright.kinds.conversations.summary import RecordSummary, summarise
+from batchwright.kinds.partitioned import PartBatch, PartitionedKind
+from batchwright.samples import Index, Link, Measurement, Sample
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from batchwright.display import SourceBlock, Table
+    from batchwright.errors import Rejected
     from batchwright.kinds.conversations.measure import Step
     from batchwright.similarity.comparing import Comparison
     from batchwright.store.built import Built
     from batchwright.store.shards import Shards
+    from batchwright.work.partitions import Condensed
 
 
-class Conversations(Kind[ConversationSettings, Record, Measured]):
+class Conversations(PartitionedKind[ConversationSettings, Record, Measured, RecordSummary]):
     name = "conversations"
     settings_model = ConversationSettings
     codes = checks.CODES
@@ -46,7 +51,7 @@ class Conversations(Kind[ConversationSettings, Record, Measured]):
         "encode": ("store",),
         "index": ("store", "dummy_image"),
     }
-    revisions: ClassVar[Mapping[str, int]] = {"manifest": 3, "columns": 2}
+    revisions: ClassVar[Mapping[str, int]] = {"manifest": 3, "columns": 3}
     path_settings = ("tokenizer", "media_root", "profile.model")
     weight_methods = ("trained_tokens", "modality")
     histograms = ("uncut_tokens", "trained_tokens", "pixels", "stored_pixels")
@@ -69,25 +74,42 @@ class Conversations(Kind[ConversationSettings, Record, Measured]):
         return {model_setting(settings): model, **gathered_inputs(context.source)}
 
     def scan(self, context: Step) -> Iterator[Sample[Record]]:
+        from batchwright.store.manifest import samples_in
+
+        return (sample for batch in self.scan_batches(context) for sample in samples_in(batch))
+
+    def scan_batches(self, context: Step) -> Iterator[pa.RecordBatch]:
+        from batchwright.kinds.conversations.listing import listed_batches
         from batchwright.kinds.conversations.profiles.choosing import format_warnings
-        from batchwright.kinds.conversations.scan import ManifestScan
 
         encoder_of(context)  # So that a wrong tokenizer shows before the long work.
         for warning in format_warnings(context.settings, context.workspace.resolve):
             context.warn(warning)
-        listing = ManifestScan(context.source, context.root, context.settings)
-        yield from listing.samples()
-        for warning in listing.warnings:
-            context.warn(warning)
+        return listed_batches(context)
 
     def measure(self, sample: Sample[Record], context: Step) -> Measurement[Measured]:
         return measure(sample, context)
+
+    def measure_many(
+        self, samples: Sequence[Sample[Record]], context: Step
+    ) -> Sequence[Measurement[Measured] | Rejected]:
+        return measure_many(samples, context)
+
+    def condense(
+        self, measurements: Sequence[Measurement[Measured] | None], context: Step
+    ) -> Condensed[RecordSummary]:
+        return summarise(measurements, context.settings.objective)
 
     def constraints(self, context: Step) -> Sequence[Constraint]:
         return list(checks.sample_constraints(context.settings, encoder_of(context).layout))
 
     def relate(self, sketches: Sequence[bytes], context: Step) -> Iterable[Link]:
         return duplicates.links(sketches, context.warn)
+
+    def relate_columns(
+        self, sketches: Callable[[], Iterable[pa.Array]], context: Step
+    ) -> Iterable[Link]:
+        return duplicates.links_of_columns(sketches, context.warn)
 
     def comparisons(self, context: Step) -> Sequence[Comparison]:
         return duplicates.comparisons()
@@ -105,11 +127,15 @@ class Conversations(Kind[ConversationSettings, Record, Measured]):
         rules = Decoding.of(vars(context.settings.fixes), vars(context.settings.limits))
         return thumbnail(sample, context.root, rules)
 
-    def parts(self, context: Step) -> Iterable[Part]:
-        return storing.parts(context)
+    def part_batches(self, context: Step) -> Iterable[PartBatch]:
+        from batchwright.kinds.conversations.shards import part_batches
 
-    def index(self, context: Step, shards: Shards) -> Index:
-        return storing.index(context, shards)
+        return part_batches(self.partitions(context), context)
+
+    def index_pieces(self, context: Step, shards: Shards) -> Iterable[Index]:
+        from batchwright.kinds.conversations.indexing import index_pieces
+
+        return index_pieces(self.partitions(context), context, shards)
 
     def weights(self, method: str, arrays: Mapping[str, np.ndarray], context: Step) -> np.ndarray:
         if method == "trained_tokens":

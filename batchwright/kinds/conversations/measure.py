@@ -1,14 +1,15 @@
-"""Encodes one record in a worker, and keeps what the later stages need of it."""
+"""Encodes records in a worker, and keeps what the later stages need of them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchwright.errors import Rejected
 from batchwright.findings import Finding, evaluate
 from batchwright.kinds.conversations.checks import CODES, sample_constraints
-from batchwright.kinds.conversations.duplicates import signatures_of, sketch_of
+from batchwright.kinds.conversations.duplicates import signatures_of_many, sketch_of
 from batchwright.kinds.conversations.profiles import make_encoder
 from batchwright.kinds.conversations.profiles.model_files import model_setting
 from batchwright.kinds.conversations.records import EMBEDDED, Record
@@ -18,6 +19,8 @@ from batchwright.store.file_index import signature
 from batchwright.store.hashing import digest_of
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from batchwright.context import Context
     from batchwright.kinds.conversations.media.visuals import Visual
     from batchwright.kinds.conversations.profiles.base import EncodedRecord, Encoder
@@ -30,7 +33,7 @@ PlannedVisual = tuple[str, int, tuple[object, ...]]
 Measured = tuple[str, int, bytes, list[int], list[PlannedVisual]]
 """The key of the tokens, their number of rows, their bytes, `EncodedRecord.sizes` and the visuals.
 
-These are plain tuples, since later stages unpickle them for every record of the dataset.
+These are plain tuples, which are the quickest to unpickle.
 """
 FINAL_CODES = frozenset(code.name for code in CODES if code.final)
 
@@ -64,15 +67,50 @@ encoder_of = _Encoders()
 
 
 def measure(sample: Sample[Record], context: Step) -> Measurement[Measured]:
-    encoder, record = encoder_of(context), sample.spec
-    digests = dict(zip(sample.files, sample.digests, strict=True))
-    encoded = encoder.encode(record, context.root, digests)
+    if isinstance(outcome := measure_many([sample], context)[0], Rejected):
+        raise outcome
+    return outcome
+
+
+def measure_many(
+    samples: Sequence[Sample[Record]], context: Step
+) -> list[Measurement[Measured] | Rejected]:
+    from batchwright.work.guarded import restart_clock  # Training needs no pool of workers.
+
+    encoder, early = encoder_of(context), context.early_parts
+    keeps_pixels = context.all_settings.store == "pixels" and early.has_room()
+
+    def keep(visual: Visual, encoded: EncodedRecord, array: np.ndarray) -> None:
+        early.keep(_planned(visual, encoder, encoded)[0], array)
+
+    outcomes: list[Measurement[Measured] | Rejected] = []
+    records, seen = [], []
+    for sample in samples:
+        restart_clock()
+        digests = dict(zip(sample.files, sample.digests, strict=True))
+        try:
+            encoded = encoder.encode(
+                sample.spec, context.root, digests, keep if keeps_pixels else None
+            )
+        except Rejected as fault:
+            outcomes.append(Rejected(fault.code, fault.message))
+            continue
+        outcomes.append(_measurement(sample.spec, encoder, encoded))
+        records.append(sample.spec)
+        seen.append(encoded.seen)
+    signatures = signatures_of_many(records, seen)
+    made = (outcome for outcome in outcomes if isinstance(outcome, Measurement))
+    for place, measurement in enumerate(made):
+        measurement.signatures = {name: column[place] for name, column in signatures.items()}
+    return outcomes
+
+
+def _measurement(record: Record, encoder: Encoder, encoded: EncodedRecord) -> Measurement[Measured]:
     visuals = [_planned(visual, encoder, encoded) for visual in encoded.visuals]
     tokens, rows = encoded.tokens.tobytes(), len(encoded.tokens)
     data = (digest_of(tokens, rows), rows, tokens, encoded.sizes, visuals)
     sketch = sketch_of(record, {source: seen.content for source, seen in encoded.seen.items()})
-    signatures = signatures_of(record, encoded.seen)
-    return Measurement({**encoded.values}, encoded.findings, sketch, data, signatures)
+    return Measurement({**encoded.values}, encoded.findings, sketch, data)
 
 
 def _planned(visual: Visual, encoder: Encoder, encoded: EncodedRecord) -> PlannedVisual:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import posixpath
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,7 @@ from batchwright.kinds.conversations.records import (
     excerpt,
     sources_of,
 )
+from batchwright.kinds.conversations.remarks import Remarks
 from batchwright.samples import Sample, split_in_path, split_named
 from batchwright.sources.paths import below
 from batchwright.store.manifest import valid_unicode
@@ -49,28 +50,12 @@ def gathered_inputs(source: Path) -> dict[str, bytes]:
     return {}
 
 
-class _Tally:
-    """Counts the records that share a remark, and remembers where the first one is."""
-
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.firsts: dict[str, str] = {}
-
-    def add(self, remark: str, where: str) -> None:
-        self.counts[remark] += 1
-        self.firsts.setdefault(remark, where)
-
-    def commonest(self) -> list[tuple[str, int, str]]:
-        ranked = sorted(self.counts.items(), key=lambda pair: (-pair[1], pair[0]))
-        return [(remark, count, self.firsts[remark]) for remark, count in ranked]
-
-
 class ManifestScan:
     """One reading of a source. `warnings` is complete once `samples` has ended."""
 
     def __init__(self, source: Path, root: Path, settings: ConversationSettings) -> None:
         source = opened(source)
-        self._source, self._settings = source, settings
+        self._source, self._settings, self._is_folder = source, settings, source.is_dir()
         if not root.is_dir():
             raise UsageError(f"media_root names {root}, which is not a folder. Correct it.")
         own_folder = settings.source if source.is_dir() else posixpath.dirname(settings.source)
@@ -80,52 +65,84 @@ class ManifestScan:
         self.needed_fixes: Counter[str] = Counter()
         """For each fix that is off, how many records it would make readable."""
         self._repeats: dict[str, int] = {}
-        self._doubts, self._findings = _Tally(), _Tally()
+        self.remarks = Remarks(media=self.media.counts)
 
     @cached_property
     def parts(self) -> Parts:
         return Parts(self._source, self._settings)
 
     def samples(self) -> Iterator[Sample[Record]]:
+        self.begin()
+        for file in self.parts.files:
+            for position, sample in enumerate(self.read(file, file.rows())):
+                given = sample.id or f"{self.prefix_of(file)}{position}"
+                sample.id = self.unused_id(given)
+                sample.positional |= sample.id != given
+                yield sample
+        self.end()
+
+    def begin(self) -> None:
         self.parts.require_some()
         self.warnings += self.parts.warnings()
-        is_folder, unplaced, names_splits = self.parts.is_folder, dict[str, None](), False
-        for file in self.parts.files:
-            split = self.split_of(file)
-            names_splits = names_splits or split is not None
-            prefix = f"{file.name}:" if is_folder else ""
-            bare = BareText(file.importer) if self._settings.objective == "sft" else None
-            for position, (place, row) in enumerate(file.rows()):
-                sample: Sample[Record] = Sample(f"{prefix}{position}", split=split, positional=True)
-                sample.origin = (file.name, place)
-                self._read(sample, row, file, bare, f"{file.name}, {place}")
-                self._keep_apart(sample)
-                if sample.spec and not sample.split:
-                    unplaced.setdefault(file.name)
-                yield sample
-        if unplaced and names_splits:
+
+    def read(self, file: ManifestFile, rows: Iterable[Row]) -> Iterator[Sample[Record]]:
+        """Some of a file's rows. A record with no id of its own is left with an empty one."""
+        split = self.split_of(file)
+        bare = BareText(file.importer) if self._settings.objective == "sft" else None
+        for place, row in rows:
+            sample: Sample[Record] = Sample("", split=split, positional=True)
+            sample.origin = (file.name, place)
+            self._read(sample, row, file, bare, f"{file.name}, {place}")
+            if sample.spec and not sample.split:
+                self.remarks.unplaced[file.name] = None
+            yield sample
+
+    def end(self) -> None:
+        if (unplaced := self.remarks.unplaced) and any(map(self.split_of, self.parts.files)):
             self.warnings.append(
                 f"No split is named by {counted(len(unplaced), 'file')}, such as "
                 f"{next(iter(unplaced))}, though others name one. Most of those records go to "
                 "train. Put train, valid or test in each file's name."
             )
-        self._sum_up()
+        self.warnings += [
+            f"{_records_have(count)} {doubt} The first is {where}."
+            for doubt, count, where in self.remarks.doubts.commonest()[:_DOUBTS_SAID]
+        ]
+        if repeated := [name for name, count in self._repeats.items() if count > 1]:
+            self.warnings.append(
+                f"The manifest uses {counted(len(repeated), 'id')} more than once. The later "
+                f"records are named like {repeated[0]}#2."
+            )
+        if warning := self.media.missing():
+            self.warnings.append(warning)
+
+    def prefix_of(self, file: ManifestFile) -> str:
+        """It stands before the position of a record that has no id."""
+        return f"{valid_unicode(file.name)}:" if self._is_folder else ""
+
+    def unused_id(self, given: str) -> str:
+        name = given
+        while name in self._repeats:
+            self._repeats[given] += 1
+            name = f"{given}#{self._repeats[given]}"
+        self._repeats[name] = 1
+        return name
 
     def rows(self, name: str) -> Generator[Row]:
         """The rows of one manifest file as they were parsed, each with its place."""
-        folder = self._source if self._source.is_dir() else self._source.parent
+        folder = self._source if self._is_folder else self._source.parent
         names = names_for(folder, name, {})
         return ManifestFile(below(folder, name), name, self._settings, names).rows()
 
     def split_of(self, file: ManifestFile) -> str | None:
         """The name of a lone manifest gives none."""
-        return split_in_path(file.name) if self.parts.is_folder else None
+        return split_in_path(file.name) if self._is_folder else None
 
     def finding_warnings(self) -> list[str]:
         """The findings of readable records, in a line each, for callers that have no report."""
         return [
             f"{_records_have(count)} the finding {code}. {first}"
-            for code, count, first in self._findings.commonest()
+            for code, count, first in self.remarks.findings.commonest()
             if code not in unread.DOUBTS  # They are among `warnings` already.
         ]
 
@@ -153,7 +170,7 @@ class ManifestScan:
         if sample.findings:
             sample.findings = [Finding(code, f"{where}: {text}") for code, text in sample.findings]
             for code, message in sample.findings if sample.spec else ():
-                self._findings.add(code, message)
+                self.remarks.findings.add(code, message)
 
     def _name_and_split(self, sample: Sample[Record], fields: Fields, where: str) -> None:
         if isinstance(name := fields.get("id"), float) and name.is_integer():
@@ -164,7 +181,7 @@ class ManifestScan:
             sample.split = split_named(str(fields["split"])) or sample.split
         if "split" in fields and not sample.split:
             known = "is not train, valid or test. Such records are shared out, mostly to train."
-            self._doubts.add(f"the split {excerpt(fields['split'])}, which {known}", where)
+            self.remarks.doubts.add(f"the split {excerpt(fields['split'])}, which {known}", where)
 
     def _fill(
         self, sample: Sample[Record], row: Fields, fields: Fields, file: ManifestFile, where: str
@@ -177,11 +194,12 @@ class ManifestScan:
         sample.columns = file.columns(row, imported.read)
         doubts = list(unread.suspect_keys(fields, imported.conversation))
         for doubt in doubts:
-            self._doubts.add(doubt.message, where)
+            self.remarks.doubts.add(doubt.message, where)
         conversation = self._with_placeholders(self._chosen_media(imported[0], sample), fields)
         conversation, findings = checked(conversation, self._settings.fixes.literal_tags)
         sample.findings += [*findings, *unread.key_findings(fields, imported, doubts)]
         if conversation.images or conversation.videos:
+            self.remarks.has_media = True
             subfolder = "" if self._settings.media_root else file.media_folder
             conversation = self.media.located(conversation, sample, subfolder)
         record = conversation.spec()
@@ -222,26 +240,6 @@ class ManifestScan:
             elif fixed is not conversation:
                 self.needed_fixes[name] += 1
         return conversation
-
-    def _keep_apart(self, sample: Sample[Record]) -> None:
-        name = sample.id
-        while sample.id in self._repeats:
-            self._repeats[name] += 1
-            sample.id, sample.positional = f"{name}#{self._repeats[name]}", True
-        self._repeats[sample.id] = 1
-
-    def _sum_up(self) -> None:
-        self.warnings += [
-            f"{_records_have(count)} {doubt} The first is {where}."
-            for doubt, count, where in self._doubts.commonest()[:_DOUBTS_SAID]
-        ]
-        if repeated := [name for name, count in self._repeats.items() if count > 1]:
-            self.warnings.append(
-                f"The manifest uses {counted(len(repeated), 'id')} more than once. The later "
-                f"records are named like {repeated[0]}#2."
-            )
-        if warning := self.media.missing():
-            self.warnings.append(warning)
 
 
 def _records_have(count: int) -> str:

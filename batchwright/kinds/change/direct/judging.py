@@ -1,10 +1,10 @@
 """Runs the validator on a folder, for a dataset with no workspace."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from batchwright import terminal
-from batchwright.errors import BatchwrightError, Rejected
+from batchwright.errors import BatchwrightError
 from batchwright.kinds.change import checks
 from batchwright.kinds.change.duplicates import comparisons, relate
 from batchwright.kinds.change.kind import KIND
@@ -13,7 +13,7 @@ from batchwright.kinds.change.measure import measure_scene
 from batchwright.kinds.change.scenes.scene import Measured
 from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.samples import Accepted, Measurement, Sample
-from batchwright.validation.validator import Validator
+from batchwright.validation.validator import Validator, at_once
 
 
 def judge_scenes(
@@ -23,30 +23,21 @@ def judge_scenes(
     settings, codes = listing.settings, KIND.all_codes()
     measured: dict[int, Measurement] = {}
 
-    def measure(
-        rows: Iterable[tuple[int, Sample]],
-    ) -> Iterator[tuple[int, Sample, Measurement | Rejected | None]]:
-        for row, sample in rows:
-            try:
-                measurement = None
-                if not any(codes[finding.code].final for finding in sample.findings):
-                    measurement = measure_scene(sample, listing.root, settings)
-                    measured[row] = replace(measurement, signatures={})
-                yield row, sample, measurement
-            except Rejected as fault:
-                yield row, sample, fault
+    def measure(row: int, sample: Sample) -> Measurement:
+        measurement = measure_scene(sample, listing.root, settings)
+        measured[row] = replace(measurement, signatures={})
+        return measurement
 
     table, findings, verdict, _ = Validator(
         settings=settings,
         codes=codes,
         constraints=lambda: checks.constraints(settings),
-        measure=measure,
         compare=lambda table: checks.compare(table, settings),
-        relate=lambda sketches: relate(sketches, settings.split.footprints),
+        relate=at_once(lambda sketches: relate(sketches, settings.split.footprints)),
         comparisons=comparisons(settings.split.footprints),
         review=lambda table: checks.review(table, settings, listing.warn),
         warn=listing.warn,
-    ).validate(samples, len(samples))
+    ).validate(samples, measure)
     if verdict["failures"]:
         raise BatchwrightError(" ".join(verdict["failures"]))
     for (code, severity), same in findings.groupby(["code", "severity"]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from batchwright.errors import Rejected, SourceError
@@ -21,11 +21,24 @@ if TYPE_CHECKING:
 _BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/\s]{60,}={0,2}\s*")
 
 
+@dataclass
+class MediaCounts:
+    media: int = 0
+    missing: int = 0
+    first_missing: str = ""
+    its_subfolder: str = ""
+
+    def extend(self, later: MediaCounts) -> None:
+        self.media += later.media
+        self.missing += later.missing
+        if not self.first_missing:
+            self.first_missing, self.its_subfolder = later.first_missing, later.its_subfolder
+
+
 class MediaLocator:
     def __init__(self, root: MediaRoot, settings: ConversationSettings) -> None:
         self._root, self._settings = root, settings
-        self._media = self._missing = 0
-        self._first_missing = self._its_subfolder = ""
+        self.counts = MediaCounts()
 
     def located(
         self, conversation: Conversation, sample: Sample[Record], subfolder: str
@@ -58,11 +71,11 @@ class MediaLocator:
         ]
         sample.files = [path for path in found if "\0" not in path]
         missing = [path for path, is_there in found.items() if not is_there]
-        self._media += len(found)
-        self._missing += len(missing)
+        self.counts.media += len(found)
+        self.counts.missing += len(missing)
         if missing:
-            if not self._first_missing:
-                self._first_missing, self._its_subfolder = missing[0], subfolder
+            if not self.counts.first_missing:
+                self.counts.first_missing, self.counts.its_subfolder = missing[0], subfolder
             raise Rejected(
                 "unreadable_media", self._root.missing(missing[0], self._settings.read_packed)
             )
@@ -72,14 +85,19 @@ class MediaLocator:
 
     def missing_are_packed(self) -> bool:
         """Whether `read_packed` would find the first file that is missing."""
-        paths = (self._first_missing, posixpath.join(self._its_subfolder, self._first_missing))
+        paths = (
+            self.counts.first_missing,
+            posixpath.join(self.counts.its_subfolder, self.counts.first_missing),
+        )
         with suppress(Rejected, SourceError):
-            return bool(self._first_missing) and any(map(self._root.packed.find, paths))
+            return bool(self.counts.first_missing) and any(map(self._root.packed.find, paths))
         return False
 
     def missing(self) -> str | None:
         """A warning, if most of the media located so far are missing."""
-        if 2 * self._missing <= self._media:
+        if 2 * self.counts.missing <= self.counts.media:
             return None
-        counts = f"{self._missing:,} of {self._media:,} media files are missing."
-        return f"{counts} {self._root.missing(self._first_missing, self._settings.read_packed)}"
+        counts = f"{self.counts.missing:,} of {self.counts.media:,} media files are missing."
+        return (
+            f"{counts} {self._root.missing(self.counts.first_missing, self._settings.read_packed)}"
+        )
