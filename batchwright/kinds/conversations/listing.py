@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -110,7 +110,8 @@ def _list_slices(
 
     def jobs() -> Iterator[Job[ManifestFile]]:
         for one, key in zip(slices, keys, strict=True):
-            call = partial(_list, context, one, scratch / key, cache / key)
+            unopened = replace(one, file=replace(one.file))  # Its importer cannot be pickled.
+            call = partial(_list, context, unopened, scratch / key, cache / key)
             if (known := _cached(cache / key)) or not is_shared_out:
                 yield Job(one.file, outcome=known or call())
             else:
