@@ -94,6 +94,8 @@ class Bucket:
             raise
 
     def _require_unchanged(self, name: str, stamp: Stamp) -> None:
+        if self._url.startswith("hf://"):  # A commit cannot change, and the hub limits requests.
+            return
         if (now := self._asked(name)) != stamp:
             self._single[name] = now
             raise BatchwrightError(

@@ -52,9 +52,8 @@ class _Trees:
         return tree
 
     def _archive(self, text: str, stamp: Stamp) -> Tree:
-        holders = filter(None, (_stamp(text[: end.end() - 1]) for end in _ends(text)))
-        packed_bytes = min(found[0] for found in (stamp, *holders) if found[0] >= 0)
-        return ArchiveTree(path_at(text), stamp, packed_bytes)
+        packed_bytes = (_stamp(outermost(text)) or stamp)[0]
+        return ArchiveTree(path_at(text), stamp, min(stamp[0], packed_bytes))
 
 
 _trees = PerProcess(_Trees)
@@ -115,6 +114,12 @@ def is_file(path: str) -> bool:
     return (stamp := _stamp(path)) is not None and stamp[0] >= 0
 
 
+def outermost(path: str) -> str:
+    """The file on disk or the object that holds a member of an archive, or else the path itself."""
+    holders = (path[: end.end() - 1] for end in _ends(path)) if "/.." not in path else ()
+    return next(filter(is_file, holders), path)
+
+
 def path_at(text: str | Path) -> Path:
     """A `Path` for what lies on disk, and otherwise a `VirtualPath`, which reads like one."""
     if isinstance(text, VirtualPath):
@@ -163,7 +168,7 @@ class VirtualPath:
     def __truediv__(self, name: str | os.PathLike[str]) -> Path:
         if (name := os.fspath(name)).startswith("/"):
             return path_at(name)
-        if posixpath.normpath(name) == ".":
+        if posixpath.normpath(name) == ".":  # An archive must stay a folder.
             return cast("Path", self)
         return path_at(f"{self}/{name}")
 

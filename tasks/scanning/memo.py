@@ -8,9 +8,12 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from batchwright.sources.blocks import CACHE_BYTES, cache_limit
 from batchwright.sources.folders import CLOCK_TICK_NS
+from batchwright.sources.paths import outermost
 from batchwright.sources.signatures import Signature, signature
 from batchwright.sources.source import files_on_disk
+from batchwright.sources.urls import is_url
 from batchwright.stages import STAGES
 from batchwright.store.artifact import ArtifactRecord
 from batchwright.store.cache import Cache
@@ -41,6 +44,7 @@ class ScanMemo:
         self._unclaimed = {path for path, found in self._in_source.items() if found is None}
         self._source = f"{source.path}/"
         self._elsewhere: dict[str, Signature] = {}
+        self._say, self._downloads, self._download_bytes = context.say, set[str](), 0
         self._situation = digest_of(
             __version__,
             [context.revision(step) for step in ("measure", *STAGES)],
@@ -60,6 +64,11 @@ class ScanMemo:
     def watch(self, signatures: Mapping[str, Signature]) -> None:
         self._unclaimed.difference_update(signatures)
         for path, found in signatures.items():
+            if path not in self._in_source and (archive := outermost(path)) != path:
+                # Watching the members would mean listing, and so downloading, their archive.
+                path, found = archive, signature(archive)
+            if found and is_url(path):
+                self._count_download(path, found[0])
             if path not in self._in_source:
                 self._elsewhere[path] = found
                 # A new neighbour can be a sidecar, or a better match for a misspelt name.
@@ -67,6 +76,17 @@ class ScanMemo:
                     if path in self._elsewhere:
                         break
                     self._elsewhere[path] = signature(path)
+
+    def _count_download(self, path: str, size: int) -> None:
+        if path in self._downloads:
+            return
+        self._downloads.add(path)
+        before, self._download_bytes = self._download_bytes, self._download_bytes + max(size, 0)
+        if before <= (limit := cache_limit()) < self._download_bytes:
+            self._say(
+                f"the source is larger than the cache of downloads ({limit:,} bytes), so later "
+                f"stages download parts of it again. Raise {CACHE_BYTES} if the disk has room."
+            )
 
     def dead_links(self) -> list[str]:
         """Those in the source that are no watched sample's file, from the source's folder."""

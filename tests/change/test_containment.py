@@ -53,7 +53,7 @@ def test_a_sidecar_cannot_hide_under_a_members_second_name(tmp_path):
             archive.write(tmp_path / f"s/{folder}/x.tif", f"{folder}/x.tif")
         archive.writestr(hidden, VRT)
     with gdal():
-        raster = Files(tmp_path, ChangeLimits(), "s.zip")["A/x.tif"]
+        raster = Files(tmp_path, ChangeLimits())["s.zip/A/x.tif"]
         assert raster.masked(Window(0, 0, 2, 2)) is None and len(raster.file.files) == 1
 
 

@@ -2,6 +2,7 @@ import logging
 import os
 import threading
 import uuid
+from functools import cache
 from multiprocessing import forkserver
 
 import pytest
@@ -61,4 +62,4 @@ def local(server, tmp_path_factory):
 def expected(local):
     """The hashes of a kind's shards, index and weights, when it is built from a folder."""
     root, entries = local
-    return lambda kind: content_hashes(build(root, kind, "weights", **entries[kind]), kind)
+    return cache(lambda kind: content_hashes(build(root, kind, "weights", **entries[kind]), kind))

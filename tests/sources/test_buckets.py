@@ -26,7 +26,7 @@ from batchwright.workspace.adding import new_entry
 from batchwright.workspace.checking import load_settings
 from tests.formats.stored import KINDS, content_hashes
 from tests.sources.store import KEY, SECRET
-from tests.sources.test_packed import chat, listed, picture
+from tests.sources.test_packed import chat, listed, pack, picture
 from tests.support.texts import TEXT, write_texts
 
 NOISE = np.random.default_rng(0).bytes(20 << 20)
@@ -190,17 +190,38 @@ def test_a_url_in_a_record_is_fetched_only_under_the_media_root(store, tmp_path)
     assert {sample.findings[0].code for sample in listed(manifest)[0][:3]} == {"remote_media"}
 
 
-def test_an_archive_in_a_bucket_builds_as_its_folder_does(local, expected, store, tmp_path):
-    for kind, form in zip(KINDS, ("zip", "tar", "gztar"), strict=True):
-        packed = Path(shutil.make_archive(tmp_path / kind, form, local[0] / "raw" / kind))
-        store.put(packed.name, packed.read_bytes())
-        entry = {
-            key: value.replace(f"raw/{kind}", f"{store.url}/{packed.name}")
-            for key, value in local[1][kind].items()
-            if key in ("source", "tokenizer")
-        }
-        build(tmp_path, kind, "weights", **local[1][kind] | entry)
-        assert content_hashes(tmp_path, kind) == expected(kind), kind
+@pytest.mark.parametrize(("kind", "form"), [("change", "zip"), ("conversations", "gztar")])
+def test_an_archive_in_a_bucket_builds_as_its_folder_does(
+    kind, form, local, expected, store, tmp_path
+):
+    packed = Path(shutil.make_archive(tmp_path / kind, form, local[0] / "raw" / kind))
+    store.put(packed.name, packed.read_bytes())
+    entry = local[1][kind] | {"source": f"{store.url}/{packed.name}"}
+    if kind == "conversations":
+        entry["tokenizer"] = f"{entry['source']}/tokenizer.json"
+    build(tmp_path, kind, "weights", **entry)
+    assert content_hashes(tmp_path, kind) == expected(kind)
+
+
+def test_unchanged_archives_are_not_opened_again_though_the_cache_has_lost_them(
+    local, store, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setenv("BATCHWRIGHT_CACHE_BYTES", "0")
+    song = next((local[0] / "raw/midi").rglob("*.mid")).read_bytes()
+    store.put("songs/a.zip", pack(tmp_path / "a.zip", {"a.mid": song}).read_bytes())
+    shard = pack(tmp_path / "0.tar", {"0.json": chat(0, image="0.png"), "0.png": picture(0)})
+    store.put("shards/0.tar", shard.read_bytes())
+    tokenizer = str(local[0] / local[1]["conversations"]["tokenizer"])
+    configure(tmp_path, "songs", kind="midi", source=f"{store.url}/songs")
+    configure(
+        tmp_path, "shards", kind="conversations", source=f"{store.url}/shards", tokenizer=tokenizer
+    )
+    for name in ("songs", "shards"):
+        build(tmp_path, name, "manifest")
+        assert store.downloads and "larger than the cache" in capfd.readouterr().err
+        store.downloads.clear()
+        build(tmp_path, name, "manifest")
+        assert not store.downloads
 
 
 def test_refused_credentials_are_named_and_not_repeated(store, tmp_path):

@@ -240,7 +240,7 @@ def test_a_packed_raster_keeps_what_its_sidecars_say(tmp_path, driver, side):
     shutil.make_archive(folder, "tar", folder)
     with gdal():
         plain = Files(folder, ChangeLimits())[name]
-        packed = Files(tmp_path, ChangeLimits(), "s.tar")[name]
+        packed = Files(tmp_path, ChangeLimits())[f"s.tar/{name}"]
         assert packed.file.transform == plain.file.transform
         assert driver == "ENVI" or packed.file.transform.a == 10
         assert (packed.read([1], Window(0, 0, side, side)) == pixels).all()

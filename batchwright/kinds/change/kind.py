@@ -16,7 +16,7 @@ from batchwright.kinds.change.crops import weights
 from batchwright.kinds.change.crops.indexing import index_crops, order_bands, placed
 from batchwright.kinds.change.crops.info import read_info
 from batchwright.kinds.change.duplicates import comparisons, relate
-from batchwright.kinds.change.layouts.listing import SceneFiles
+from batchwright.kinds.change.layouts.listing import SceneFiles, root_of
 from batchwright.kinds.change.scenes.scene import Measured
 from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.kinds.change.settings import ChangeSettings
@@ -60,7 +60,7 @@ class ChangeKind(Kind[ChangeSettings, SceneSpec, Measured]):
         ),
         "loader": ("augment",),
     }
-    revisions: ClassVar[Mapping[str, int]] = {"manifest": 3, "columns": 3}
+    revisions: ClassVar[Mapping[str, int]] = {"manifest": 4, "columns": 3}
     weight_methods = (*weights.METHODS, weights.BY_CLASS)
     histograms = ("changed_share", "pixels", "frames")
 
@@ -68,6 +68,9 @@ class ChangeKind(Kind[ChangeSettings, SceneSpec, Measured]):
         from batchwright.kinds.change.layouts.detection import detect
 
         return detect(source, given)
+
+    def root(self, context: ChangeContext) -> Path:
+        return root_of(context.source)
 
     def scan(self, context: ChangeContext) -> Iterator[Sample[SceneSpec]]:
         listing = SceneFiles(context.source, context.settings, context.warn)

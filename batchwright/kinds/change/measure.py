@@ -36,7 +36,7 @@ def measure_scene(
     sample: Sample[SceneSpec], root: Path, settings: ChangeSettings
 ) -> Measurement[Measured]:
     with gdal():
-        files = Files(root, settings.limits, sample.spec.get("archive"))
+        files = Files(root, settings.limits)
         source, values, findings = inspect(sample.spec, files, settings)
         if values["size_difference"] or values["band_difference"]:
             return Measurement({**values, "decoded": 0}, findings)

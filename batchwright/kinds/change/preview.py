@@ -133,7 +133,7 @@ def panels(
 
     frames, files = (
         sample.spec.get("frames", []),
-        Files(root, settings.limits, sample.spec.get("archive")),
+        Files(root, settings.limits),
     )
 
     def picture(planes: Sequence[tuple[str, int]], percent: float) -> Image.Image:

@@ -10,7 +10,7 @@ from batchwright.errors import Rejected, SourceError
 from batchwright.kinds.base import Detection
 from batchwright.kinds.change.layouts import pairs, table
 from batchwright.kinds.change.layouts.listing import SceneFiles
-from batchwright.kinds.change.layouts.names import RGB, band_among, is_image
+from batchwright.kinds.change.layouts.names import RGB, band_among, may_be_imagery
 from batchwright.kinds.change.layouts.patterns import patterns_of
 from batchwright.kinds.change.scan import find_layout, scan
 from batchwright.kinds.change.scenes.spec import SceneSpec
@@ -79,7 +79,7 @@ def _is_tar_without_images(source: Path) -> bool:
     """By its start, which spares reading all of another kind's archive."""
     if is_archive_file(source) and source.suffix.lower() != ".zip":
         with suppress(Rejected):
-            return not any(is_image(n) or n.endswith(".hdr") for n in archives.first_names(source))
+            return not any(map(may_be_imagery, archives.first_names(source)))
     return False
 
 

@@ -154,7 +154,7 @@ def _read(name: str, listing: SceneFiles) -> Manifest:
     path, limit = below(listing.root, name), listing.settings.limits.json_bytes
     listing.used.add(name)
     try:
-        manifest = json.loads(listing.content(name) if listing.archive else _content(path, limit))
+        manifest = json.loads(_content(path, limit))
     except _UNREADABLE as error:
         raise SourceError(
             f"{path.name} is not a readable kwcoco manifest: {error}. Write it again as JSON."

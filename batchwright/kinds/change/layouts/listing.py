@@ -5,19 +5,31 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from batchwright.errors import Rejected, SourceError, UsageError, is_machine_fault
 from batchwright.findings import Finding
-from batchwright.kinds.change.layouts.names import envi_headers, is_image, is_vector, sidecars
+from batchwright.kinds.change.layouts.names import (
+    envi_headers,
+    is_image,
+    is_vector,
+    may_be_imagery,
+    sidecars,
+)
 from batchwright.kinds.change.scenes.spec import FrameSpec, SceneSpec
 from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.samples import Sample
 from batchwright.sources import archives
-from batchwright.sources.paths import below, inside
-from batchwright.sources.source import Folder, as_folder, count_by_type, is_archive_file
+from batchwright.sources.paths import below, inside, signature
+from batchwright.sources.source import (
+    Folder,
+    as_folder,
+    count_by_type,
+    is_archive_file,
+    open_source,
+)
 from batchwright.sources.text import decode_text
 from batchwright.sources.urls import is_url
 from batchwright.terminal import counted
@@ -28,6 +40,23 @@ _NO_DATA = re.compile(
     re.IGNORECASE,
 )
 _SNIFFED_BYTES = 4096
+
+
+def root_of(source: Path) -> Path:
+    """The folder at which the names of a scene's files start."""
+    if is_archive_file(source) and _is_packed_folder(source, signature(str(source))):
+        return inside(source)
+    return source if source.is_dir() else source.parent
+
+
+@lru_cache(8)
+def _is_packed_folder(archive: Path, _version: object) -> bool:
+    """A zip may instead hold just a kwcoco manifest, whose images lie beside it."""
+    if archive.suffix.lower() != ".zip":
+        return True
+    with suppress(SourceError):  # A manifest has limits of its own, and `paths` raises again.
+        return any(map(may_be_imagery, Folder(inside(archive)).names()))
+    return False
 
 
 @dataclass
@@ -43,14 +72,12 @@ class SceneFiles:
 
     @cached_property
     def root(self) -> Path:
-        return self.source if self.source.is_dir() else self.source.parent
+        return root_of(self.source)
 
     @cached_property
-    def archive(self) -> str | None:
-        """The source's name, if it is an archive that holds images and not just a manifest."""
-        with suppress(SourceError):  # A manifest has limits of its own, and `paths` raises again.
-            return self.source.name if not self.source.is_dir() and self.images else None
-        return None
+    def archive(self) -> bool:
+        """Whether the source is an archive that holds images, and not just a manifest."""
+        return self.source.is_file() and self.root != self.source.parent
 
     @cached_property
     def paths(self) -> dict[str, None]:
@@ -59,9 +86,11 @@ class SceneFiles:
         In a folder with no images of its own, an archive of images counts as a folder.
         """
         if not self.source.is_dir():
-            return dict.fromkeys(self._files.names() if is_archive_file(self.source) else ())
+            return dict.fromkeys(
+                open_source(self.source).names() if is_archive_file(self.source) else ()
+            )
         names = list(self._files.names())
-        if any(map(is_image, names)):
+        if any(map(may_be_imagery, names)):
             return dict.fromkeys(names)
         packed = filter(archives.is_archive, names)
         opened = set(filter(self._holds_images, islice(packed, self.most_archives)))
@@ -86,7 +115,7 @@ class SceneFiles:
 
     def exists(self, path: str) -> bool:
         folder, name = posixpath.split(path)
-        return path in self.paths if self.archive else name in self._names_in(folder)
+        return name in self._names_in(folder)
 
     def matching(self, wildcard: str) -> list[str]:
         """The files that fit a path in which `*` stands for any part of one name."""
@@ -144,8 +173,6 @@ class SceneFiles:
         beside = [path for file in named for path in self._sidecars(file)]
         files = list(dict.fromkeys([*named, *beside]))
         self.used.update(files)
-        if self.archive:
-            whole["archive"], files = self.archive, [self.archive]
         findings = list(findings)
         if len(frames) < 2 and not findings:
             message = f"It has {counted(len(frames), 'frame')}, and change takes two. Add a date."
@@ -183,23 +210,20 @@ class SceneFiles:
 
     @cached_property
     def _files(self) -> Folder:
-        return Folder(inside(self.source) if is_archive_file(self.source) else self.root)
+        return Folder(self.root)
 
     def _holds_images(self, archive: str) -> bool:
         with suppress(Rejected):
-            return any(map(is_image, archives.first_names(self.root / archive)))
+            return any(map(may_be_imagery, archives.first_names(self.root / archive)))
         return "kwcoco" not in archive  # Listing it says what is wrong with it.
 
     def _members(self, archive: str) -> list[str]:
         return [f"{archive}/{name}" for name in Folder(inside(self.root / archive)).names()]
 
     def _sidecars(self, path: str) -> list[str]:
-        if self.archive:
-            found = [name for name in sidecars(path) if name in self.paths]
-        else:
-            folder, name = posixpath.split(path)
-            present = self._names_in(folder)
-            found = [posixpath.join(folder, own) for own in sidecars(name) if own in present]
+        folder, name = posixpath.split(path)
+        present = self._names_in(folder)
+        found = [posixpath.join(folder, own) for own in sidecars(name) if own in present]
         # These are images, with sidecars of their own.
         images = [own for own in found if own[len(path) :].lower() in (".msk", ".ovr")]
         return found + [inner for own in images for inner in self._sidecars(own)]
@@ -233,8 +257,7 @@ class SceneFiles:
             path = path.removeprefix(f"{self.root}/")
         if is_url(path) or not self.exists(path := posixpath.normpath(path)):
             raise SourceError(
-                f"{setting} names {path}, which is not in {self.archive or self.root}. Give its "
-                "path from there."
+                f"{setting} names {path}, which is not in {self.root}. Give its path from there."
             )
         if path.startswith(("/", "../")):  # It may lead back into the source.
             own = posixpath.relpath(str(self.root / path), str(self.root))

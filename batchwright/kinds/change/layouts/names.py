@@ -53,6 +53,10 @@ def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
 
 
+def may_be_imagery(path: str) -> bool:
+    return is_image(path) or path.lower().endswith(".hdr")
+
+
 def is_vector(path: str) -> bool:
     return path.lower().endswith(VECTOR_SUFFIXES)
 

@@ -101,7 +101,7 @@ def _is_s2looking(listing: SceneFiles, homes: Mapping[str, Roles]) -> bool:
     if not maps or mask.colours or mask.classes:
         return False
     with gdal(), suppress(Rejected):
-        raster = Files(listing.root, listing.settings.limits, listing.archive)[maps[0]]
+        raster = Files(listing.root, listing.settings.limits)[maps[0]]
         if raster.file.count >= 3:
             corner = raster.read([1, 2, 3], Window(0, 0, *(min(n, 1024) for n in raster.size)))
             return bool((corner == 0).all(axis=0).mean() > (corner == 255).all(axis=0).mean())

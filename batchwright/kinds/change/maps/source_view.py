@@ -54,7 +54,7 @@ def show_source(
     named = [(_date_of(spec, n), a["file"]) for n, one in enumerate(frames) for a in one["assets"]]
     named += [("Labels", name) for name in label_files(labels)]
     if named:
-        files = Files(root, settings.limits, spec.get("archive"))
+        files = Files(root, settings.limits)
         with gdal():
             rows = [(use, name, _described(files, name)) for use, name in named[:_FILES_LISTED]]
         caption = "Files" if len(named) == len(rows) else f"{len(rows)} of {len(named):,} files"
@@ -82,7 +82,7 @@ def _labels_as_read(
 ) -> Iterator[SourceBlock]:
     """Labels may be polygons or colours, and only this shows what they are taken to mean."""
     with gdal():
-        files = Files(root, settings.limits, spec.get("archive"))
+        files = Files(root, settings.limits)
         source, values, _ = inspect(spec, files, settings)
         if values["size_difference"] or values["band_difference"]:
             return

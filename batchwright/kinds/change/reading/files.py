@@ -10,7 +10,7 @@ from batchwright.errors import Rejected, decoding
 from batchwright.kinds.change.layouts.names import opened_as_rasters
 from batchwright.kinds.change.reading.rasters import Raster, too_large
 from batchwright.kinds.change.settings import ChangeLimits
-from batchwright.sources.paths import below, inside, is_file, signature
+from batchwright.sources.paths import below, is_file, signature
 
 # GDAL opens a sidecar with whichever driver claims its content, and a VRT or the description of a
 # web service would have it read other files and URLs.
@@ -21,11 +21,8 @@ _NOT_READ = {b"<VRTDataset": "a VRT", b"\x89HDF": "HDF5"}
 class Files:
     """Keeps a sample's files open, since opening one takes longer than reading a small one."""
 
-    def __init__(
-        self, root: Path, limits: ChangeLimits, archive: str | None = None, most_open: int = 128
-    ) -> None:
-        self._root = inside(root / archive) if archive else root
-        self.limits, self._most_open = limits, most_open
+    def __init__(self, root: Path, limits: ChangeLimits, most_open: int = 128) -> None:
+        self._root, self.limits, self._most_open = root, limits, most_open
         self._open: dict[str, Raster] = {}
 
     def __getitem__(self, name: str) -> Raster:

@@ -67,7 +67,7 @@ def _name(path: str) -> str:
 def _is_like_a_mask(path: str, listing: SceneFiles) -> bool:
     """Grey in 8 bits, or of few levels."""
     with suppress(Rejected):
-        raster = Files(listing.root, listing.settings.limits, listing.archive)[path]
+        raster = Files(listing.root, listing.settings.limits)[path]
         corner = Window(0, 0, *(min(length, _SIDE_SEEN) for length in raster.size))
         values = raster.read(range(1, min(raster.file.count, 3) + 1), corner)
         grey = values.dtype == np.uint8 and (values == values[0]).all()

@@ -80,7 +80,7 @@ def _read_part(
     source: SceneSource, root: Path, settings: ChangeSettings, layer: Layer, window: Window
 ) -> np.ndarray:
     with gdal():
-        files = Files(root, settings.limits, source.spec.get("archive"))
+        files = Files(root, settings.limits)
         array = Reader(source, files, settings).read(layer, window)
     return as_tiles(array, source.scene.tiling.columns)
 
@@ -109,7 +109,7 @@ class SourceScenes:
             return reader.read(layer, window)
 
     def _reader(self, source: SceneSource) -> Reader:
-        files = Files(self._root, self._settings.limits, source.spec.get("archive"), _OPEN_FILES)
+        files = Files(self._root, self._settings.limits, _OPEN_FILES)
         return Reader(source, files, self._settings)
 
     def __reduce__(self) -> tuple[object, ...]:

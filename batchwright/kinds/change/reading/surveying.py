@@ -59,7 +59,7 @@ def survey(specs: Sequence[SceneSpec], listing: SceneFiles, found: Detection) ->
 
 
 def _files(listing: SceneFiles) -> Files:
-    return Files(listing.root, listing.settings.limits, listing.archive)
+    return Files(listing.root, listing.settings.limits)
 
 
 def _infer_encoding(specs: Sequence[SceneSpec], listing: SceneFiles, found: Detection) -> None:

@@ -59,8 +59,6 @@ class SceneSpec(TypedDict, total=False):
     video_id: int | str
     all_bands: list[str]
     aoi: str
-    archive: str
-    """The zip file in which all the other names lie."""
 
 
 def label_files(labels: LabelSpec) -> list[str]:
