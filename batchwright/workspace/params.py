@@ -3,6 +3,8 @@
 import io
 import re
 from collections.abc import Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -96,12 +98,22 @@ def parse_yaml(text: str, origin: str, *, editable: bool = False) -> Any:
         ) from None
 
 
+@lru_cache(2)
+def _parsed(text: str, origin: str) -> object:
+    return parse_yaml(text, origin)
+
+
+def _read(text: str, origin: str) -> Any:
+    """Each dataset's settings are loaded from the whole file, which is slow to parse."""
+    return deepcopy(_parsed(text, origin))
+
+
 def read_yaml(path: Path, *, editable: bool = False) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     except UnicodeDecodeError:
         raise UsageError(f"{path.name} is not UTF-8, which DVC needs. Save it as that.") from None
-    document = parse_yaml(text, path.name, editable=editable)
+    document = parse_yaml(text, path.name, editable=True) if editable else _read(text, path.name)
     if document is None:
         document = CommentedMap()
         if editable and text.strip():
