@@ -22,22 +22,23 @@ from batchwright.kinds.conversations.manifests.objectives import can_serve
 from batchwright.kinds.conversations.manifests.packed import (
     COMPRESSED,
     MEDIA,
-    may_hold_manifests,
+    glanced_at,
     opened,
+    unpacked_manifests,
 )
 from batchwright.kinds.conversations.manifests.values import Fields, scalar
-from batchwright.kinds.conversations.manifests.webdataset import is_shard, shard_rows
+from batchwright.kinds.conversations.manifests.webdataset import shard_rows
 from batchwright.sources import archives
 from batchwright.sources.cells import ColumnType
 from batchwright.sources.compression import unpacked, without_compression
 from batchwright.sources.paths import below
-from batchwright.sources.source import as_folder, count_by_type, files_on_disk, open_source
+from batchwright.sources.source import as_folder, count_by_type, files_on_disk
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings
 
-_ROWS_SNIFFED, _ARCHIVES_SEEN = 20, 8
+_ROWS_SNIFFED = 20
 _TABLES = (".csv", ".tsv")
 _NEVER_PARTS = re.compile(
     r"(dataset_infos?|dataset_dict|state|.*config|tokenizer|vocab|.*_tokens(_map)?)\.json"
@@ -160,48 +161,16 @@ class Parts:
             else:
                 self.others.append(name)
         # Reading them unasked beside plain manifests would change a dataset.
-        if packed and (settings.read_packed or not self.files):
-            self._place_packed(packed, set(names))
+        if settings.read_packed or not self.files:
+            found = unpacked_manifests(self._folder, packed, set(names) if packed else set())
+            for name in found.manifests:
+                self._place(name)
             self.files.sort(key=lambda file: file.name.split("/"))
+            self._copies = found.copies
         else:
-            self._pass_over(packed)
-
-    def _place_packed(self, packed: list[str], plain: set[str]) -> None:
-        for name in packed:
-            path = below(self._folder, name)
-            if not archives.is_archive(name):
-                self._place_unless_copy(name, without_compression(name) in plain)
-            elif is_shard(path):
-                first = archives.unpacked_places(name, archives.first_names(path)[0])
-                self._place_unless_copy(name, not plain.isdisjoint(first))
-            elif may_hold_manifests(path):
-                for member in open_source(path).names():
-                    if without_compression(member).lower().endswith(SUFFIXES):
-                        places = archives.unpacked_places(name, without_compression(member))
-                        self._place_unless_copy(f"{name}/{member}", not plain.isdisjoint(places))
-                    else:
-                        self.others.append(f"{name}/{member}")
-            else:
-                self.others.append(name)
-
-    def _place_unless_copy(self, name: str, is_copy: bool) -> None:
-        if is_copy:
-            self._copies.append(name)
-        else:
-            self._place(name)
-
-    def _pass_over(self, packed: list[str]) -> None:
-        """Only a few archives are looked into, since most hold just media."""
-        seen = 0
-        for name in packed:
-            has_manifests = not archives.is_archive(name)
-            if not has_manifests and (seen := seen + 1) <= _ARCHIVES_SEEN:
-                with suppress(Rejected):
-                    first = archives.first_names(below(self._folder, name))
-                    has_manifests = any(
-                        one.lower().endswith(SUFFIXES + COMPRESSED) for one in first
-                    )
-            (self.packed if has_manifests else self.others).append(name)
+            found = glanced_at(self._folder, packed)
+            self.packed = found.manifests
+        self.others += found.others
 
     def warnings(self) -> list[str]:
         said = [warning for info in self._infos.values() for warning in info.warnings]
