@@ -83,7 +83,9 @@ def publish(
         title = f"Summary of {as_text(name)}"
         create_markdown_artifact("\n\n".join(blocks), f"{key}-summary", title)
         # Also when it is empty, since Prefect shows a key's last artifact as the present one.
-        about = _about_rejections(outcome, len(rejections))
+        about = "\n\n".join(
+            [_about_rejections(outcome, len(rejections)), *_remedies_by_code(rejections)]
+        )
         create_table_artifact(list(map(_table_row, rejections)), f"{key}-rejections", about)
         if site:
             title = f"Report on {as_text(name)}"
@@ -179,6 +181,14 @@ def _about_rejections(outcome: Outcome, shown: int) -> str:
     if shown < (rejected := outcome.verdict["rejected"]):
         return f"The first {shown:,} of the {rejected:,} rejected samples of {name}"
     return f"Rejected samples of {name}" if shown else f"No sample of {name} is rejected"
+
+
+def _remedies_by_code(rejections: Sequence[Rejection]) -> Iterator[str]:
+    """For above the table, whose cells do not wrap in Prefect's V2 UI."""
+    firsts = {one["code"]: one["message"] for one in reversed(rejections)}
+    for code, message in sorted(firsts.items()):
+        remedy = _BEFORE_LAST_SENTENCE.sub("", message, count=1)
+        yield f"**{as_text(code)}:** {as_message(_shortened(remedy))}"
 
 
 def _table_row(rejection: Rejection) -> dict[str, str]:
