@@ -233,8 +233,8 @@ class Settings(Section):
     )
     source: str = Field(
         min_length=1,
-        description="The folder or file that holds the raw data. A relative path starts at the "
-        "workspace.",
+        description="The folder or file that holds the raw data, as a path or a bucket's URL. A "
+        "relative path starts at the workspace.",
     )
     split: Split = Field(default_factory=Split)
     # `validate` is taken by a method of pydantic's.

@@ -13,21 +13,24 @@ def add(
     kind: str | None = None,
     assignments: Annotated[list[str] | None, Parameter(name="--set", json_list=False)] = None,
 ) -> None:
-    """Add a dataset to params.yaml, detecting its kind and layout.
+    """Add a dataset to params.yaml, after working out the kind and layout of its files.
+
+    This builds nothing. It prints the settings that it chose, and `batchwright run` then uses them.
 
     Example: `batchwright add songs ~/midi --set split.valid=0.05`
 
     Parameters
     ----------
     name
-        What to call the dataset.
+        The name to give the dataset.
     source
         A folder, an archive or a manifest, on disk or at a URL such as s3://bucket/folder. It is
         never changed.
     kind
-        midi, conversations or change, if detection should not decide.
+        The kind of data: midi, conversations or change. By default, the files decide.
     assignments
-        A setting, as KEY=VALUE with the value in YAML. May be repeated.
+        A setting for the dataset, written as KEY=VALUE with the value in YAML. You can give the
+        option several times.
     """
     import json
 
