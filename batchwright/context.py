@@ -42,6 +42,8 @@ class Measures(Protocol):
 
 @dataclass
 class Context(Generic[SettingsT, SpecT, DataT]):
+    """What a kind's hooks are given: the dataset's settings, source and earlier artifacts."""
+
     workspace: Workspace
     name: str
     folder: Path

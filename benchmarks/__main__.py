@@ -16,6 +16,10 @@ AREAS = (
     "explorer",
     "scale",
     "records",
+    "fixed_costs",
+    "building",
+    "cluster",
+    "millions",
 )
 
 

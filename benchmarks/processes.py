@@ -26,16 +26,24 @@ class Run(NamedTuple):
     output: str
 
 
-def timed(command: list[Any], cwd: Path = REPOSITORY, **variables: str) -> Run:
+def timed(
+    command: list[Any], cwd: Path = REPOSITORY, proportional: bool = False, **variables: str
+) -> Run:
+    """With `proportional`, memory is the sum of proportional set sizes, which is slower to read."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path, "DVC_NO_ANALYTICS": "1", **variables}
     peaks, ended = [0], threading.Event()
+
+    def size(member: psutil.Process) -> int:
+        if proportional:
+            return member.memory_full_info().pss
+        return (found := member.memory_info()).rss - found.shared
 
     def watch() -> None:
         while not ended.wait(_SECONDS_BETWEEN_LOOKS):
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
-                peaks.append(sum(m.rss - m.shared for m in (p.memory_info() for p in family)))
+                peaks.append(sum(map(size, family)))
 
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()

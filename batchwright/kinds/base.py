@@ -50,7 +50,10 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
 
     @abstractmethod
     def constraints(self, context: Context[SettingsT, SpecT, DataT]) -> Sequence[Constraint]:
-        """What Great Expectations checks. A sample's code is that of its first rejection."""
+        """Returns the rules that Great Expectations checks on the measurements.
+
+        A sample's code is that of the first rule that rejects it.
+        """
 
     @abstractmethod
     def parts(self, context: Context[SettingsT, SpecT, DataT]) -> Iterable[Part]:
@@ -108,7 +111,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
         return {}
 
     def default_weight_method(self, info: Mapping[str, Any]) -> str:
-        """`info` is that of the index."""
+        """Returns the method to use when `weights.method` is not set. `info` is the index's."""
         return "uniform"
 
     def weights(
@@ -117,7 +120,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
         arrays: Mapping[str, np.ndarray],
         context: Context[SettingsT, SpecT, DataT],
     ) -> np.ndarray:
-        """Weights of any scale by one of `weight_methods`.
+        """Returns a weight for each training item, by one of `weight_methods`, on any scale.
 
         `arrays` are the index's, `sample` among them, cut to the training items.
         """

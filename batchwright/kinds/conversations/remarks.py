@@ -9,7 +9,7 @@ from batchwright.kinds.conversations.manifests.locating import MediaCounts
 
 
 @dataclass
-class Tally:
+class RemarkCounts:
     """Counts the records that share a remark, and remembers where the first one is."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -19,7 +19,7 @@ class Tally:
         self.counts[remark] += 1
         self.firsts.setdefault(remark, where)
 
-    def extend(self, later: Tally) -> None:
+    def extend(self, later: RemarkCounts) -> None:
         self.counts += later.counts
         self.firsts = later.firsts | self.firsts
 
@@ -30,8 +30,8 @@ class Tally:
 
 @dataclass
 class Remarks:
-    doubts: Tally = field(default_factory=Tally)
-    findings: Tally = field(default_factory=Tally)
+    doubts: RemarkCounts = field(default_factory=RemarkCounts)
+    findings: RemarkCounts = field(default_factory=RemarkCounts)
     """Those of readable records, by code."""
     media: MediaCounts = field(default_factory=MediaCounts)
     has_media: bool = False
