@@ -12,16 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 
 from benchmarks import Result, corpora
 from benchmarks.mapping import MODEL, MOST_PIXELS
 from benchmarks.processes import Run, new_workspace, timed
-from benchmarks.records import TOKENIZER
-
-IMAGE_SETTINGS = (
-    *("profile.name=qwen2.5-vl", f"profile.single_image_max_pixels={MOST_PIXELS}"),
-    f"tokenizer={TOKENIZER}",
-)
 
 
 def model_folder() -> str:
@@ -30,6 +25,16 @@ def model_folder() -> str:
 
 def built_in() -> tuple[str, ...]:
     return f"tokenizer={model_folder()}/tokenizer.json", "pad_token=<|endoftext|>"
+
+
+def for_images(folder: Path) -> tuple[str, ...]:
+    """The settings, with the model's tokenizer and the tokens that Qwen adds for pictures."""
+    tokenizer = Tokenizer.from_file(f"{model_folder()}/tokenizer.json")
+    names = ("vision_start", "vision_end", "image_pad", "video_pad")
+    tokenizer.add_special_tokens([f"<|{name}|>" for name in names])
+    tokenizer.save(path := str(folder / "tokenizer.json"))
+    budget = f"profile.single_image_max_pixels={MOST_PIXELS}"
+    return "profile.name=qwen2.5-vl", budget, f"tokenizer={path}"
 
 
 def cold_run(root: Path, source: Path, *settings: str, memory: bool = False) -> Run:
@@ -58,7 +63,7 @@ def text(scratch: Path, count: int = 300_000) -> Iterator[Result]:
 
 def images(scratch: Path, count: int = 3000) -> Iterator[Result]:
     source, name = corpora.write_images(scratch / "source", count), f"{count:,} images"
-    ours = cold_run(scratch / "w", source, *IMAGE_SETTINGS).seconds
+    ours = cold_run(scratch / "w", source, *for_images(scratch)).seconds
     shutil.rmtree(scratch / "w")
     for job, description, target in (
         ("images", "datasets.map", 1.7),

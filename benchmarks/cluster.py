@@ -16,7 +16,7 @@ from distributed import LocalCluster
 
 from batchwright.testing import artifact_hashes
 from benchmarks import Result, corpora
-from benchmarks.building import IMAGE_SETTINGS
+from benchmarks.building import for_images
 from benchmarks.processes import new_workspace, timed
 
 _SECONDS_BEFORE_THE_KILL = 3
@@ -62,13 +62,13 @@ def on_cluster(root: Path, kill: bool = False) -> tuple[float, float]:
 
 def measure(scratch: Path, count: int = 10_000) -> Iterator[Result]:
     source, root = corpora.write_images(scratch / "source", count), scratch / "w"
-    driver, total = on_cluster(new_workspace(root, source, *IMAGE_SETTINGS))
+    driver, total = on_cluster(new_workspace(root, source, *for_images(scratch)))
     shutil.rmtree(root)
 
     (part := source.with_name("part.jsonl")).write_text(
         "".join(source.read_text().splitlines(keepends=True)[: count // 10])
     )
-    local, killed = (new_workspace(scratch / name, part, *IMAGE_SETTINGS) for name in "ab")
+    local, killed = (new_workspace(scratch / name, part, *for_images(scratch)) for name in "ab")
     timed(["batchwright", "run"], local)
     on_cluster(killed, kill=True)
     if artifact_hashes(killed) != artifact_hashes(local):

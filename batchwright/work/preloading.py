@@ -1,6 +1,7 @@
 """Importing this readies a process for per-sample work. Workers are forked from one that has."""
 
 import ctypes
+import gc
 import os
 from importlib import import_module
 
@@ -12,5 +13,7 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", TOKENIZERS_PARA
 if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
     mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it allows.
     mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+# A partition is millions of small objects with no cycle, which the collector would keep searching.
+gc.set_threshold(100_000, 5, 20)
 for module in ("numpy", "batchwright.work.measuring", "batchwright.workspace.checking"):
     import_module(module)
