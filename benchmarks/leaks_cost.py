@@ -11,8 +11,9 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,8 @@ from PIL import Image
 
 from batchwright.kinds.change import duplicates as change
 from batchwright.kinds.conversations import duplicates as conversations
-from batchwright.kinds.midi import Limits
 from batchwright.kinds.midi import duplicates as midi
-from batchwright.kinds.midi.scores.reader import read_score
+from batchwright.similarity.words import Text, sign_texts
 from batchwright.testing import configure
 from benchmarks import REAL_DATA, REPOSITORY, Result, lookalikes, sources
 from benchmarks.lookalikes import near_pairs
@@ -31,46 +31,72 @@ from benchmarks.records import TOKENIZER, write_text_records
 
 _UNSIGNED = {
     "kinds/midi/duplicates.py": "signatures_of = lambda *_: {}",
-    "kinds/conversations/duplicates.py": "signatures_of = lambda *_: {}",
+    "kinds/conversations/duplicates.py": "signatures_of_many = lambda *_: {}",
     "kinds/change/duplicates.py": "Signer.add = Signer.signatures = lambda *_: {}",
     "similarity/thumbnails.py": "sign_picture = lambda *_: b''",
 }
-_BUILD = "from batchwright.testing import build; build('.', 'data')"
+_BUILD = "from batchwright.similarity.words import Text, sign_texts
+from batchwright.testing import build; build('.', 'data')"
+
+
+def write_prose(path: Path, count: int) -> None:
+    """Records of about 850 bytes, in words that are as frequent as in real ones.
+
+    One in a hundred is a near copy of the one before.
+    """
+    rng, words = random.Random(0), " ".join(chain(*lookalikes.texts(tuning=False))).split()
+    turns: list[str] = []
+    with path.open("w") as file:
+        for number in range(count):
+            fresh = [" ".join(rng.choices(words, k=size)) for size in (30, 85)]
+            turns = lookalikes.reworded(turns, 0.03, rng) if number % 100 == 99 else fresh
+            messages = [{"from": a, "value": b} for a, b in zip(("human", "gpt"), turns, strict=True)]
+            file.write(json.dumps({"id": number, "conversations": messages}) + "\n")
+
+
+def copy_songs(folder: Path, step: int) -> int:
+    folder.mkdir()
+    songs = sorted((REAL_DATA / "midi" / "corpus").rglob("*.mid"))[::step]
+    for number, path in enumerate(songs):
+        shutil.copyfile(path, folder / f"{number}.mid")
+    return len(songs)
+
+
+def cold_build(root: Path, package: Path, source: Path, settings: Mapping[str, object]) -> float:
+    configure(root, "data", source=source, split={"near_duplicates": True}, **settings)
+    run = timed([sys.executable, "-c", _BUILD], root, PYTHONPATH=str(package))
+    shutil.rmtree(root)
+    return run.seconds
 
 
 def builds(scratch: Path, scale: float) -> Iterator[Result]:
-    # So that neither build has to compile the kernels of the signatures.
-    midi.signatures_of(read_score(lookalikes.songs(tuning=True)[0].read_bytes(), Limits()))
+    # So that no timed build has to compile kernels. The peer's copy takes their cache along.
+    copy_songs(scratch / "few", 100)
+    cold_build(scratch / "workspace", REPOSITORY, scratch / "few", {"kind": "midi"})
     shutil.copytree(REPOSITORY / "batchwright", scratch / "peer" / "batchwright")
     for name, line in _UNSIGNED.items():
         with (scratch / "peer" / "batchwright" / name).open("a") as file:
             file.write(f"\n{line}\n")
-    pairs, photographs, texts = (max(1, int(count * scale)) for count in (80, 30, 40_000))
+    pairs, photographs, texts = (max(1, int(count * scale)) for count in (50, 20, 40_000))
     sources.write_pairs(scratch / "pairs", pairs)
     sources.write_conversations(scratch / "photographs", photographs)
-    write_text_records(scratch / "text.json", texts)
-    (scratch / "songs").mkdir()
-    songs = sorted((REAL_DATA / "midi" / "corpus").rglob("*.mid"))[:: max(1, round(1 / scale))]
-    for number, path in enumerate(songs):
-        shutil.copyfile(path, scratch / "songs" / f"{number}.mid")
+    write_prose(scratch / "prose.jsonl", texts)
+    write_text_records(scratch / "template.json", texts)
+    songs = copy_songs(scratch / "songs", round(2 / scale))
     chat = {"kind": "conversations", "tokenizer": TOKENIZER}
-    for number, (name, source, settings) in enumerate(
-        (
-            (f"{10 * pairs:,} pairs", scratch / "pairs" / "whole", {"kind": "change"}),
-            (f"{10 * photographs:,} photographs", scratch / "photographs" / "whole.jsonl", chat),
-            (f"{texts:,} text records", scratch / "text.json", chat),
-            (f"{len(songs):,} MIDI files", scratch / "songs", {"kind": "midi"}),
-        )
+    for name, source, settings in (
+        (f"{10 * pairs:,} pairs", scratch / "pairs" / "whole", {"kind": "change"}),
+        (f"{10 * photographs:,} photographs", scratch / "photographs" / "whole.jsonl", chat),
+        (f"{texts:,} text records", scratch / "prose.jsonl", chat),
+        (f"{texts:,} records made of 117 sentences", scratch / "template.json", chat),
+        (f"{songs:,} MIDI files", scratch / "songs", {"kind": "midi"}),
     ):
-        seconds = []
-        for package in (REPOSITORY, scratch / "peer"):
-            root = scratch / f"workspace-{number}-{len(seconds)}"
-            configure(root, "data", source=source, split={"near_duplicates": True}, **settings)
-            run = timed([sys.executable, "-c", _BUILD], root, PYTHONPATH=str(package))
-            seconds.append(run.seconds)
-            shutil.rmtree(root)
-        remark = f"adds {seconds[0] / seconds[1] - 1:.0%}"
-        yield Result(f"A cold build of {name}", "no signatures", *seconds, "s", 1 / 1.15, remark)
+        ours, peer = (
+            cold_build(scratch / "workspace", package, source, settings)
+            for package in (REPOSITORY, scratch / "peer")
+        )
+        remark = f"adds {ours / peer - 1:.0%}"
+        yield Result(f"A cold build of {name}", "no signatures", ours, peer, "s", 1 / 1.15, remark)
 
 
 # Each gives a search over that many samples, of which half are alike.
@@ -85,7 +111,7 @@ def among_texts(count: int) -> Search:
         lookalikes.reworded(crowded, 0.02, rng) if n % 2 else [" ".join(rng.choices(words, k=100))]
         for n in range(count)
     ]
-    signed = list(map(lookalikes.sign_record, texts))
+    signed = [{"text": one} for one in sign_texts([Text("", turns) for turns in texts])]
     return partial(near_pairs, conversations.comparisons(), signed)
 
 

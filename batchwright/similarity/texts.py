@@ -140,7 +140,9 @@ class _Search:
         codes = (pairs @ [2**32, 1]).astype(np.uint64)
         slots = codes * ODD >> 64 - _REMEMBERED_BITS
         shares, new = np.full(len(pairs), nan), self._refused[slots] != codes
-        shares[new] = [self._share(one, other) for one, other in pairs[new].tolist()]
+        rows, offsets = self._signed.rows[pairs[new]], self._signed.column.offsets
+        spans = np.stack([offsets[rows], offsets[rows + 1]], axis=2).reshape(-1, 4)
+        shares[new] = [self._share(*span) for span in spans.tolist()]
         failed = new & np.isnan(shares)
         self._refused[slots[failed]] = codes[failed]
         agreement, patience = self._tier.bands.agreement(pairs[failed]), self._tier.patience
@@ -149,17 +151,17 @@ class _Search:
             np.maximum.at(self._failed_at, texts, agreement)
         return shares
 
-    def _share(self, one: int, other: int) -> float:
-        (ours, our_media), (theirs, their_media) = self._wording(one), self._wording(other)
+    def _share(self, start: int, end: int, other_start: int, other_end: int) -> float:
+        ours, our_media = self._wording(start, end)
+        theirs, their_media = self._wording(other_start, other_end)
         share = equal_share(ours, theirs) if our_media == their_media else None
         return nan if share is None else share
 
-    def _wording(self, item: int) -> tuple[Wording, int]:
-        start, end = self._signed.span(item)
+    def _wording(self, start: int, end: int) -> tuple[Wording, int]:
         content = self._signed.column.read(start, end - start)
         system, question, media = _SIZES.unpack_from(content)
         body = HEADER_WORDS + system
-        words = np.frombuffer(content, "<u4", -1, 4 * body).tolist()
+        words = memoryview(content).cast("I")[body:].tolist()
         uses = self._uses.read_bytes(start // 4 + body, len(words))
         return Wording(words, uses, question, content[HEADER.itemsize : 4 * body]), media
 
