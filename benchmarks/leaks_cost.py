@@ -35,8 +35,7 @@ _UNSIGNED = {
     "kinds/change/duplicates.py": "Signer.add = Signer.signatures = lambda *_: {}",
     "similarity/thumbnails.py": "sign_picture = lambda *_: b''",
 }
-_BUILD = "from batchwright.similarity.words import Text, sign_texts
-from batchwright.testing import build; build('.', 'data')"
+_BUILD = "from batchwright.testing import build; build('.', 'data')"
 
 
 def write_prose(path: Path, count: int) -> None:
@@ -50,7 +49,9 @@ def write_prose(path: Path, count: int) -> None:
         for number in range(count):
             fresh = [" ".join(rng.choices(words, k=size)) for size in (30, 85)]
             turns = lookalikes.reworded(turns, 0.03, rng) if number % 100 == 99 else fresh
-            messages = [{"from": a, "value": b} for a, b in zip(("human", "gpt"), turns, strict=True)]
+            messages = [
+                {"from": a, "value": b} for a, b in zip(("human", "gpt"), turns, strict=True)
+            ]
             file.write(json.dumps({"id": number, "conversations": messages}) + "\n")
 
 
