@@ -28,10 +28,11 @@ _MOST_TRIED = 4096
 
 
 def mix(shares: Mapping[ItemDataset, float], *, epoch_size: int | None = None) -> Mixture:
-    """One dataset that draws from each of several in proportion to its share.
+    """Makes one dataset that draws from several, as in `mix({songs: 0.7, hymns: 0.3})`.
 
-    Each part keeps its own weights and transform. An epoch has `epoch_size` draws: by default, as
-    many as the parts have items. A mixture of held-out splits gives every item once.
+    Each dataset is drawn in proportion to its share, and keeps its own weights and transform. An
+    epoch has `epoch_size` draws, which by default is the number of items in all the datasets.
+    A mixture of held-out splits gives every item once.
     """
     if not isinstance(shares, Mapping) or not shares:
         raise UsageError("mix takes datasets and their shares, as in mix({a: 0.7, b: 0.3}).")
