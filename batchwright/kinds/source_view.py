@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 
 from batchwright.display import Block, Excerpt, Faulty, Mark, Picture, Remark, SourceBlock
 from batchwright.findings import Finding
+from batchwright.sources.paths import below
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_FILES_SHOWN, _TEXT_BYTES, _DUMP_BYTES, _DUMP_WIDTH, _PICTURE_SIDE = 12, 100_000, 256, 16, 768
+_FILES_SHOWN, _TEXT_BYTES, _DUMP_BYTES, _PICTURE_SIDE = 12, 100_000, 256, 768
+DUMP_WIDTH = 16
 _PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
 _NAMED = re.compile(r"""(?<!\w)'([^']+)'|"([^"]+)"|(<[^<>\s]+>)""")
 _MOST_MARKS = 200
@@ -27,7 +29,7 @@ def show_files(
 ) -> Iterator[SourceBlock]:
     """Each file as a picture, as text, or else as its first bytes."""
     for name in files[:_FILES_SHOWN]:
-        yield blamed(_show_file(root / name, name, findings), name, findings)
+        yield blamed(_show_file(below(root, name), name, findings), name, findings)
     if len(files) > _FILES_SHOWN:
         yield Remark(f"It has {counted(len(files) - _FILES_SHOWN, 'more file')}.")
 
@@ -52,10 +54,10 @@ def show_bytes(name: str, content: bytes, findings: Sequence[Finding] = ()) -> B
 def dump(content: bytes, offset: int = 0) -> str:
     """As hex editors show bytes. `offset` is the place of the first in its file."""
     lines = []
-    for start in range(0, len(content), _DUMP_WIDTH):
-        row = content[start : start + _DUMP_WIDTH]
+    for start in range(0, len(content), DUMP_WIDTH):
+        row = content[start : start + DUMP_WIDTH]
         letters = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in row)
-        lines.append(f"{offset + start:06x}  {row.hex(' '):<{3 * _DUMP_WIDTH}} {letters}")
+        lines.append(f"{offset + start:06x}  {row.hex(' '):<{3 * DUMP_WIDTH}} {letters}")
     return "\n".join(lines)
 
 
@@ -93,7 +95,8 @@ def _show_file(path: Path, name: str, findings: Sequence[Finding]) -> Block:
     if not path.is_file():
         return Remark(f"{name} is missing.")
     # Pillow's decoders raise errors of many types. The file's bytes are shown instead.
-    with suppress(Exception), Image.open(path, formats=_PICTURE_FORMATS) as image:
+    with suppress(Exception), path.open("rb") as file:
+        image = Image.open(file, formats=_PICTURE_FORMATS)
         return Picture(f"{name}, {image.width} x {image.height}", as_png(image.convert("RGB")))
     with path.open("rb") as file:
         return show_bytes(name, file.read(_TEXT_BYTES + 1), findings)

@@ -14,6 +14,7 @@ from batchwright.errors import BatchwrightError, Rejected, explained
 from batchwright.findings import Finding
 from batchwright.kinds.base import kind_of
 from batchwright.samples import Sample
+from batchwright.sources.paths import below
 from batchwright.store.hashing import sha256_file
 from batchwright.store.manifest import read_sample
 from batchwright.workspace import Workspace
@@ -31,7 +32,14 @@ def source_blocks(
     except BatchwrightError as error:
         return [Remark(f"Its source cannot be found. {error}"), *_listing_of(sample)]
     blocks: list[SourceBlock] = []
-    if context.source.exists():
+    try:
+        is_present = context.source.exists()
+    except BatchwrightError as error:  # It is in a store that cannot be reached.
+        stored = _stored_thumbnail(workspace, name, row)
+        pictures = [Picture("As validation saw it", stored)] if stored else []
+        remark = Remark(f"{error} This is what the artifacts hold.")
+        return [remark, *_listing_of(sample), *pictures]
+    if is_present:
         blocks += _changed_files(sample, context.root)
     else:
         where = context.all_settings.source
@@ -88,8 +96,8 @@ def _listing_of(sample: Sample) -> Iterator[Excerpt]:
 def _changed_files(sample: Sample, root: Path) -> Iterator[Remark]:
     """Otherwise a mended file would seem to have been rejected wrongly."""
     for file, digest in list(zip(sample.files, sample.digests, strict=True))[:_FILES_CHECKED]:
-        with suppress(OSError):
-            path = root / file
+        with suppress(OSError, BatchwrightError):
+            path = below(root, file)
             is_small = path.is_file() and path.stat().st_size <= _BYTES_CHECKED
             if is_small and sha256_file(path) != digest:
                 yield Remark(f"{file} has changed since this build, and is shown as it is now.")

@@ -1,6 +1,7 @@
 """The explorer's one write."""
 
 import re
+import zipfile
 from urllib.parse import urlencode
 
 import pytest
@@ -132,3 +133,12 @@ def test_what_cannot_be_written_safely_changes_nothing(tmp_path):
     with pytest.raises(UsageError, match="lists none"):
         include(workspace, "t", ["a"])
     assert workspace.params.read_text() == PARAMS and not list(tmp_path.glob("*.txt"))
+
+
+def test_a_list_in_an_archive_is_refused_with_a_remedy(tmp_path):
+    with zipfile.ZipFile(tmp_path / "lists.zip", "w") as archive:
+        archive.writestr("out.txt", "a.txt\n")
+    workspace = Workspace(configure(tmp_path, "t", **TEXT, exclude={"file": "lists.zip/out.txt"}))
+    for change in (exclude, include):
+        with pytest.raises(UsageError, match="name a file in the workspace"):
+            change(workspace, "t", ["a.txt"])

@@ -4,17 +4,18 @@ import json
 
 import pytest
 
+import batchwright as bw
 from batchwright.flows.publishing import as_cell
 from batchwright.store.rejections import read_rejections
 from tests.pipeline.test_serve import Served
-from tests.report.support import ODD_NAMES, assert_shown_as_text
+from tests.report.support import ODD_NAMES, assert_shown_as_text, said, text_of
 from tests.support.commands import end_all, eventually, new_workspace
-from tests.support.texts import write_texts
+from tests.support.texts import FRAGILE, write_texts
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    root = new_workspace(tmp_path_factory.mktemp("served") / "w")
+    root = new_workspace(tmp_path_factory.mktemp("served") / "w", **FRAGILE)
     write_texts(root / "raw", dict.fromkeys(ODD_NAMES, ""))
     try:
         served = Served(root)
@@ -48,6 +49,11 @@ def test_a_failed_run_leads_to_its_report_with_odd_names_as_text(visit, served, 
     open_artifact("t-rejections", "=1+1")
     assert_shown_as_text(page, [name.replace("`", "'") for name in ODD_NAMES])
     assert "`" not in page.locator("table").first.inner_text()
+    # A cell does not wrap, so the remedy stands above the table too.
+    box = page.get_by_text(
+        "too_short: Remove it, or lower min_characters (1)."
+    ).first.bounding_box()
+    assert box["x"] + box["width"] <= page.viewport_size["width"]
     open_artifact("t-summary", "Open the report")
     page.get_by_text("17 read, 12 accepted, 5 rejected").first.wait_for()
     assert_shown_as_text(page)
@@ -93,6 +99,27 @@ def test_the_next_run_says_what_changed_and_renews_the_table(served):
     log = "\n".join(one["message"] for one in served.of_run("logs", served.run))
     assert "17 read, 12 accepted, 5 rejected" in log and f"{served.reports}/t.html" in log
     assert "Traceback" not in log
+
+
+def test_a_run_that_is_cancelled_during_validation_leaves_no_page_that_passes(visit, served):
+    root, (user, password) = served.root, served.password
+    page = visit(served.reports, http_credentials={"username": user, "password": password}).page
+    page.goto(f"{served.reports}/t.html")
+    assert "Ready to train" in said(page, "#verdict")
+    write_texts(root / "raw", {"blocked.txt": "Blocked"})
+    (root / "raw.block").touch()
+    run = served.start_run()
+    eventually(lambda: "blocked" in (root / "raw.log").read_text())
+    served.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})  # As Cancel does.
+    eventually(lambda: served.runs("CANCELLED"))
+    with pytest.raises(bw.BatchwrightError, match="not fully built"):
+        bw.open_dataset("t", "train", root)
+    as_file = text_of(root / ".batchwright/reports/t.html", "verdict")
+    page.reload()
+    for verdict in (as_file, said(page, "#verdict")):
+        assert verdict.startswith("Not validated") and "does not open for training" in verdict
+    page.goto(served.reports)
+    assert "0 of 1 dataset ready" in said(page)
 
 
 @pytest.mark.parametrize(

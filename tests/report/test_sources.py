@@ -10,9 +10,13 @@ import pytest
 from PIL import Image
 
 import batchwright as bw
+from batchwright.kinds.midi.scores.locating import defect_places
+from batchwright.kinds.midi.scores.reader import Layout, read_score
+from batchwright.kinds.midi.scores.score import Limits
 from batchwright.report.links import sample_url, samples_url
 from batchwright.testing import build
 from batchwright.workspace.params import dataset_entries
+from tests.midi import smf
 from tests.report.support import ODD_NAMES, assert_shown_as_text, follow, said
 
 ALL_LOADED = "Promise.all([...document.images].map(i => i.decode())).then(all => all.length)"
@@ -58,6 +62,93 @@ def test_midi_shows_the_whole_piece_or_the_bytes_of_what_is_not_one(serve, demo)
         download.value.path().read_bytes()
         == (demo.root / "data/demo/midi/rock/rock-01.mid").read_bytes()
     )
+
+
+@pytest.mark.parametrize("before", [b"", b"junk"])
+@pytest.mark.parametrize(
+    ("code", "event"),
+    [
+        ("data_out_of_range", b"\xb0\x07\xc8"),
+        ("system_message", b"\xf8"),
+        ("bad_tempo", b"\xff\x51\3\0\0\0"),
+        ("bad_key_signature", b"\xff\x59\2\x20\0"),
+        ("tempo_outside_first_track", b"\xff\x51\3\7\xa1\x20"),
+        ("events_after_track_end", smf.END),
+    ],
+)
+def test_a_fault_in_a_midi_track_is_found_at_its_bytes_and_its_time(code, event, before):
+    notes = [smf.note(480 * n, 400, 60 + n) for n in range(12)]
+    faulty = smf.track(*notes, (1000, event), (4000, event))
+    content = before + smf.smf(smf.track(*notes), faulty) + b"end"
+    read_score(content, Limits(), layout := Layout())
+    found = [(p.code, content[p.start : p.stop], p.track, p.tick) for p in defect_places(layout, 3)]
+    last = ("trailing_bytes", b"end", None, None)
+    assert found == [(code, event, 1, 1000), (code, event, 1, 4000), last]
+    assert len(defect_places(layout, 1)) == 2
+
+
+def test_faults_in_a_midi_track_are_marked_on_its_piano_roll_and_in_its_bytes(serve, demo, server):
+    notes = [smf.note(480 * n, 480, 60 + n % 12) for n in range(40)]
+    body = smf.track(*notes, (4800, b"\xb0\x07\xc8"), smf.on(14_400, 50))
+    cut = smf.chunk(smf.track(*notes)[8:-4] + b"\0\xff\x01\x7fCut")
+    page = serve(demo)
+    smf.write_files(server.root / "own", {"a.mid": smf.smf(body), "cut.mid": smf.smf(cut)})
+    build(server.root, "own", "validate", kind="midi", source="own")
+    page.goto(sample_url("own", "a.mid"))
+    assert page.locator("#source .fault").all_text_contents() == ["b0 07 c8"]
+    assert "in track 0 at 5.0 s data_out_of_range" in said(page, "#source")
+    is_red = (pixels_of(page.locator("#source .faulty img")) == (255, 0, 0)).all(axis=2)
+    across = (np.flatnonzero(is_red.any(axis=0)) - 30) / 1089 * 20.5  # With a quarter to spare.
+    assert across[:3].mean() == pytest.approx(5, abs=0.05)
+    assert across[3:].mean() == pytest.approx(15, abs=0.05)
+    page.goto(sample_url("own", "cut.mid"))
+    marked = page.locator("#source .fault[title=damaged_track]").all_text_contents()
+    assert " ".join(marked) == b"\xff\x01\x7fCut".hex(" ")
+
+
+def test_a_scene_of_unnamed_bands_has_the_same_colours_as_a_source_and_as_a_crop(tmp_path):
+    import rasterio
+
+    from batchwright.context import Context
+    from batchwright.kinds.base import kind_of
+
+    ground = np.random.default_rng(0).uniform(0.2, 1, (64, 64))
+    bands = (np.reshape([250, 90, 120, 60], (4, 1, 1)) * ground).astype(np.uint8)
+    for folder, pixels in {"A": bands, "B": bands[:, ::-1], "label": bands[:1] // 200}.items():
+        (tmp_path / "raw" / folder).mkdir(parents=True)
+        shape = {"count": len(pixels), "width": 64, "height": 64, "dtype": "uint8"}
+        place = {"transform": rasterio.Affine(30, 0, 0, 0, -30, 0), "photometric": "minisblack"}
+        with rasterio.open(tmp_path / f"raw/{folder}/a.tif", "w", **shape, **place) as file:
+            file.write(pixels)
+    build(
+        tmp_path,
+        "c",
+        kind="change",
+        source="raw",
+        video_slice={"height": 64, "width": 64},
+        split={"valid": 0},
+    )
+    context = Context.load(
+        (dataset := bw.open_dataset("c", "train", tmp_path)).built.workspace, "c"
+    )
+    source = next(iter(kind_of(context).show_source(next(context.samples()), (), context)))
+    for picture in (source, dataset.preview(0)[0]):
+        colour = np.asarray(Image.open(io.BytesIO(picture.png))).mean(axis=(0, 1))
+        assert np.ptp(colour) < 5
+
+
+def test_the_cut_in_a_long_record_is_marked_in_its_item_and_its_source(serve, demo, server):
+    answer = " ".join(f"word{n}" for n in range(200))
+    turns = [{"from": "human", "value": "Count"}, {"from": "gpt", "value": answer}]
+    page = serve(demo)
+    (server.root / "long.jsonl").write_text(json.dumps({"id": "a", "conversations": turns}))
+    settings = {"source": "long.jsonl", "profile": {"text_max_length": 64}, "split": {"valid": 0}}
+    build(server.root, "long", **{**dataset_entries(demo)["conversations"], **settings})
+    page.goto(sample_url("long", "a"))
+    kept = page.locator("#items .passage mark").last.text_content()
+    assert 0 < len(kept) < 300 and kept + page.text_content("#source .fault") == answer
+    (lost,) = bw.sample_table("long", server.root)["cut_tokens"]
+    assert f"It is cut here. The model never sees the {lost:,} tokens" in said(page, "#items")
 
 
 def test_change_marks_the_undeclared_pixels_of_a_mask(serve, demo):

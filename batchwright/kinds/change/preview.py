@@ -116,10 +116,7 @@ def _drawn(video: np.ndarray, info: DateInfo) -> tuple[np.ndarray, str]:
     real = ~(video == IGNORE).all(axis=1)
     if info["mean"] and info["std"]:
         video = video * np.reshape(info["std"], (-1, 1, 1)) + np.reshape(info["mean"], (-1, 1, 1))
-    if not colours and len(bands) > 3:  # Of unknown colours, so one would tint the rest.
-        drawn = np.concatenate([_stretched(video[:, [n] * 3], real)[..., :1] for n in channels], -1)
-    else:
-        drawn = _stretched(video[:, channels], real)
+    drawn = _stretched(video[:, channels], real, apart=not colours and len(bands) > 3)
     return drawn, ", ".join(dict.fromkeys(bands[n] for n in channels))
 
 
@@ -136,14 +133,14 @@ def panels(
         Files(root, settings.limits),
     )
 
-    def picture(planes: Sequence[tuple[str, int]], percent: float) -> Image.Image:
+    def picture(planes: Sequence[tuple[str, int]], percent: float, apart: bool) -> Image.Image:
         if len({files[name].size for name, _ in planes}) > 1:
             planes = [planes[0]] * 3
         read = {plane: files[plane[0]].overview([plane[1]], side)[0] for plane in set(planes)}
         pixels = np.array([[read[plane] for plane in planes]], np.float64)
         gaps = [read[plane] == files[plane[0]].file.nodata for plane in planes]
         valid = np.isfinite(pixels).all(axis=1) & ~(np.all(gaps, axis=0) & bool(percent))
-        return _resized(_stretched(pixels, valid, percent)[0], side)
+        return _resized(_stretched(pixels, valid, percent, apart)[0], side)
 
     made = []
     with gdal():
@@ -151,15 +148,16 @@ def panels(
             with suppress(Rejected):
                 assets = frames[number]["assets"]
                 bands = every_band(assets, files, settings, number)
-                shown = true_colour([band.name for band in bands]) or _first_three(len(bands))
+                colours = true_colour([band.name for band in bands])
+                shown = colours or _first_three(len(bands))
                 planes = [(assets[bands[n].asset]["file"], bands[n].number) for n in shown]
                 # A palette has one band, and a manifest may declare more than there are.
                 planes = [(name, min(band, files[name].file.count)) for name, band in planes]
-                made.append((planes[0][0], picture(planes, 2)))
+                made.append((planes[0][0], picture(planes, 2, not colours and len(bands) > 3)))
         for name in filterfalse(is_vector, label_files(sample.spec.get("labels") or {})):
             with suppress(Rejected):
                 planes = [(name, n + 1) for n in _first_three(files[name].file.count)]
-                made.append((name, picture(planes, 0)))
+                made.append((name, picture(planes, 0, False)))
     return iter(made)
 
 
@@ -180,8 +178,16 @@ def _first_three(count: int) -> list[int]:
     return [0, 1, 2] if count >= 3 else [0, 0, 0]
 
 
-def _stretched(video: np.ndarray, valid: np.ndarray, percent: float = 2) -> np.ndarray:
-    """Frames x rows x columns x RGB, with one stretch for all, so that dates and hues compare."""
+def _stretched(
+    video: np.ndarray, valid: np.ndarray, percent: float = 2, apart: bool = False
+) -> np.ndarray:
+    """Frames x rows x columns x RGB, with one stretch for all, so that dates and hues compare.
+
+    Bands whose colours are unknown are stretched `apart`, or the brightest would tint the rest.
+    """
+    if apart:
+        planes = [_stretched(video[:, [n] * 3], valid, percent)[..., 0] for n in range(3)]
+        return np.stack(planes, -1)
     pixels = np.moveaxis(video, 1, -1)
     drawn = np.full(pixels.shape, _GREY, np.uint8)
     if valid.any():

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DRUM, _TEXT, _BAR, _PHRASE, _BLACK_KEY = "#555555", "#333333", "#c9c9c9", "#333333", "#f3f3f3"
+FAULT = "#ff0000"
 _TOKENS_SHOWN, _MERGES_SHOWN, _NOTES_DRAWN, _SECONDS_MARKED = 120, 20, 20_000, 30
 
 
@@ -29,18 +31,30 @@ def _marks(score: Score, kind: int) -> list[int]:
     return np.unique(score.of_kind(kind)["tick"]).tolist()
 
 
-def piano_roll(score: Score, width: int, height: int, labelled: bool) -> bytes:
-    """A PNG of a decoded score, with a colour for each program of each track."""
+def piano_roll(
+    score: Score,
+    width: int,
+    height: int,
+    labelled: bool,
+    faults: Sequence[tuple[int, int | None]] = (),
+) -> bytes:
+    """A PNG of a score, with a colour for each program of each track.
+
+    Each of `faults` is a tick, which gets a red line, or with a pitch a ring around that note.
+    """
     notes, bars = score.of_kind(NOTE)[:_NOTES_DRAWN], _marks(score, BAR)
     labels = list(map(str, range(1, len(bars) + 1)))
     if not bars:  # Time is in seconds.
         end = int(notes["end"].max(initial=0))
         seconds = float(score.seconds(end))
         marked = range(0, int(seconds) + 1, int(seconds) // _SECONDS_MARKED + 1) if end else ()
-        bars, labels = [round(at * end / seconds) for at in marked], [f"{at} s" for at in marked]
+        turns = np.unique(np.append(score.tempo_map()[0], end))
+        bars = np.interp(marked, score.seconds(turns), turns).round().astype(int).tolist()
+        labels = [f"{at} s" for at in marked]
     pitches = notes["key"].tolist() or [60]
     low, high = min(pitches) - 2, max(pitches) + 3
     span = max(notes["end"].max(initial=0), max(bars, default=0) + score.ticks_per_quarter)
+    span = max([span, *(tick for tick, _ in faults)])
     left, top = (30, 16) if labelled else (0, 0)
     across, up = (width - left - 1) / span, (height - top) / (high - low)
     image = Image.new("RGB", (width, height), "white")
@@ -70,6 +84,12 @@ def piano_roll(score: Score, width: int, height: int, labelled: bool) -> bytes:
         x, y = left + tick * across, y_of(pitch)
         right = max(x + 1, x + 2 if drum else left + end * across - 2)
         pen.rectangle((x, y, right, y + max(up - 1, 0)), colour)
+    for tick, key in faults:
+        x = left + tick * across
+        if key is None:
+            pen.line((x, top, x, height), FAULT, 3)
+        else:
+            pen.circle((x, y_of(key) + up / 2), 9, outline=FAULT, width=3)
     content = io.BytesIO()
     image.save(content, "PNG")
     return content.getvalue()
@@ -118,6 +138,9 @@ def report_tables(built: "Built") -> list[Table]:
     merges = [(token, tokenizer.token_name(token), int(uses[token])) for token in commonest]
     tables = [Table("BPE compression", ("Measure", "Value"), summary)]
     tables += [Table("Commonest merges", ("Id", "Tokens", "Uses"), merges)] * bool(merges)
-    present = set(column_names(built.folder)).intersection(LOSS_COLUMNS)
-    samples = read_table(built.folder, ["split", *sorted(present)])
-    return tables + loss_table(samples[samples["split"].notna()], tokenizer.vocabulary.tracks)
+    is_accepted, losses = read_table(built.folder, ["split"])["split"].notna(), []
+    for column in filter(column_names(built.folder).__contains__, LOSS_COLUMNS):  # One at a time.
+        accepted = read_table(built.folder, [column])[is_accepted]
+        losses += loss_table(accepted, tokenizer.vocabulary.tracks)
+    rows = [row for loss in losses for row in loss.rows]
+    return tables + [loss._replace(rows=rows) for loss in losses[:1]]

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchwright.display import Attachment, Excerpt, Faulty, Picture, SourceBlock, Table
+from batchwright.display import Attachment, Excerpt, Faulty, Mark, Picture, SourceBlock, Table
 from batchwright.errors import Rejected
 from batchwright.findings import Finding
 from batchwright.kinds.midi.preview import piano_roll
 from batchwright.kinds.midi.scan import read_sample
-from batchwright.kinds.midi.scores.reader import read_score
+from batchwright.kinds.midi.scores.locating import Place, defect_places
+from batchwright.kinds.midi.scores.reader import Layout, read_score
 from batchwright.kinds.midi.scores.score import NOTE, Score
 from batchwright.kinds.midi.tokens.decoder import decode_score
 from batchwright.kinds.midi.tokens.encoder import encode_score
-from batchwright.kinds.source_view import dump, show_bytes
+from batchwright.kinds.source_view import DUMP_WIDTH, dump, show_bytes
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from batchwright.samples import Sample
 
 _AT_THE_START = ("leading_bytes", "track_count", "type_0_with_tracks", "smpte_timing", "no_notes")
-_AT_THE_END = ("trailing_bytes", "no_end_of_track")
 _DUMPED, _LARGEST_DOWNLOAD = 64, 4 << 20
+_PLACES_A_CODE, _NOTES_RINGED, _MOST_MARKED = 3, 200, 32
 
 
 def show_source(
@@ -36,7 +37,7 @@ def show_source(
     limits, vocabulary = context.settings.limits.for_reading(), context.settings.vocabulary
     content = read_sample(sample, context.root, limits)
     try:
-        score = read_score(content, limits)
+        score = read_score(content, limits, layout := Layout())
         ids, counts = encode_score(score, vocabulary, limits)
     except Rejected as fault:
         yield Faulty(fault.code, show_bytes(sample.id, content))
@@ -54,9 +55,47 @@ def show_source(
     for code, _ in findings:
         if code in _AT_THE_START:
             yield Faulty(code, Excerpt("The file's first bytes", dump(content[:_DUMPED])))
-        elif code in _AT_THE_END:
-            start = max(0, len(content) - _DUMPED)
-            yield Faulty(code, Excerpt("The file's last bytes", dump(content[start:], start)))
+    codes = {code for code, _ in findings}
+    yield from _faults(content, score, layout, codes)
+
+
+def _faults(content: bytes, score: Score, layout: Layout, codes: set[str]) -> Iterator[SourceBlock]:
+    """Those that lie in one place: on the piano roll, and among the file's bytes."""
+    places = [place for place in defect_places(layout, _PLACES_A_CODE) if place.code in codes]
+    has_ticks = "smpte_timing" not in dict(score.defects)  # Or the score has others than the file.
+    timed = [place for place in places if place.tick is not None]
+    unclosed = layout.unclosed[: _NOTES_RINGED * ("unclosed_notes" in codes)]
+    if has_ticks and (timed or len(unclosed)):
+        faults = [
+            *((place.tick or 0, None) for place in timed),
+            *unclosed[["tick", "key"]].tolist(),
+        ]
+        legend = ["red lines are the faults below"] * bool(timed)
+        legend += ["red rings are notes without a note-off"] * bool(len(unclosed))
+        caption = f"The piece as the file has it: {', and '.join(legend)}."
+        code = timed[0].code if timed else "unclosed_notes"
+        yield Faulty(code, Picture(caption, piano_roll(score, 1120, 320, True, faults)))
+    for place in places:
+        where = f"Byte {place.start:,}"
+        if place.tick is not None:
+            where += f", in track {place.track}"
+            where += f" at {float(score.seconds(place.tick)):,.1f} s" * has_ticks
+        yield _bytes_at(place, content, where)
+
+
+def _bytes_at(place: Place, content: bytes, caption: str) -> Excerpt:
+    first = max(place.start - place.start % DUMP_WIDTH - DUMP_WIDTH, 0)
+    text = dump(content[first : first + _DUMPED], first)
+    stop = min(place.stop, place.start + _MOST_MARKED)
+    marks, at = [], 0
+    for row, line in enumerate(text.split("\n")):
+        start = first + row * DUMP_WIDTH
+        low, high = max(place.start - start, 0), min(stop - start, DUMP_WIDTH)
+        if low < high:
+            digits = at + line.index(" ") + 2
+            marks.append(Mark(digits + 3 * low, digits + 3 * high - 1, place.code))
+        at += len(line) + 1
+    return Excerpt(caption, text, marks)
 
 
 def _tracks(score: Score) -> Table:

@@ -65,7 +65,7 @@ def exclude(workspace: Workspace, name: str, ids: Sequence[str]) -> ExclusionEdi
     with _alone(workspace):
         named = load_settings(workspace, name).exclude.file
         edit = ExclusionEdit(named or _unused_name(workspace, name), [], excludes=True)
-        path = workspace.resolve(edit.file).resolve()
+        path = _on_disk(workspace, edit.file)
         lines = _lines_of(path)
         listed = set(map(_id_on, lines))
         edit.ids = [sample_id for sample_id in ids if spelling(sample_id) not in listed]
@@ -87,7 +87,7 @@ def include(workspace: Workspace, name: str, ids: Sequence[str]) -> ExclusionEdi
     """Takes the ids out of the dataset's file."""
     with _alone(workspace):
         named = load_settings(workspace, name).exclude.file
-        lines = _lines_of(workspace.resolve(named)) if named else []
+        lines = _lines_of(_on_disk(workspace, named)) if named else []
         listed = set(map(_id_on, lines))
         if not named or not (found := [one for one in ids if spelling(one) in listed]):
             raise UsageError(
@@ -96,7 +96,7 @@ def include(workspace: Workspace, name: str, ids: Sequence[str]) -> ExclusionEdi
             )
         edit, unwanted = ExclusionEdit(named, found, excludes=False), set(map(spelling, found))
         kept = [line for line in lines if _id_on(line) not in unwanted]
-        _write_lines(workspace.resolve(named).resolve(), kept, edit)
+        _write_lines(_on_disk(workspace, named), kept, edit)
     return edit
 
 
@@ -112,6 +112,15 @@ def undo(workspace: Workspace, name: str, edit: ExclusionEdit) -> None:
                     write_atomically(path, before)
             return
     (include if edit.excludes else exclude)(workspace, name, edit.ids)
+
+
+def _on_disk(workspace: Workspace, file: str) -> Path:
+    if not isinstance(path := workspace.resolve(file), Path):
+        raise UsageError(
+            "`exclude.file` is at a URL or in an archive, and those are never changed. Edit it "
+            "there, or name a file in the workspace."
+        )
+    return path.resolve()
 
 
 def _alone(workspace: Workspace) -> AbstractContextManager[None]:

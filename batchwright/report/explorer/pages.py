@@ -13,6 +13,7 @@ from batchwright.errors import BatchwrightError, UsageError, unknown
 from batchwright.findings import Finding
 from batchwright.report import links
 from batchwright.report.cards import Card, dataset_names
+from batchwright.report.cuts import CUT_TOKENS, item_with_cut, source_with_cut
 from batchwright.report.expectations import in_words
 from batchwright.report.explorer import excluding, jobs
 from batchwright.report.explorer.relations import groups_of_several, relatives_of
@@ -122,17 +123,22 @@ class DatasetPages:
             calls.append(partial(jobs.item_page, workspace, build.name, row.row, page))  # type: ignore[arg-type]
         source, *drawn = self._explorer.decoders.run(calls)
         items = drawn[0] if drawn else jobs.ItemPage(absence=absence)
+        items = jobs.ItemPage(absence=str(items)) if isinstance(items, Exception) else items
+        blocks = or_remark(source)
+        if items.count == 1 and isinstance(cut := row.cells.get(CUT_TOKENS), int) and cut:
+            blocks = source_with_cut(blocks, items.previews[0])
+            items = items._replace(previews=[item_with_cut(items.previews[0], cut)])
         return self._render(
             "sample",
             row=row,
             findings=findings,
-            source=or_remark(source),
+            source=blocks,
             related=relatives_of(build, [row], _TILES_BESIDE + 1)[row.row],
             measurements={
                 key: value for key, value in row.cells.items() if value not in (None, "")
             },
             faults=self._faults_of(row, findings),
-            items=jobs.ItemPage(absence=str(items)) if isinstance(items, Exception) else items,
+            items=items,
             url_of_page=lambda page: links.sample_url(build.name, row.id, page=page) + "#items",
         )
 

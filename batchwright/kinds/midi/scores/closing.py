@@ -54,10 +54,10 @@ def _pair_again(events: np.ndarray, rows: np.ndarray) -> int:
     return count
 
 
-def close_notes(events: np.ndarray, across_tracks: bool) -> int:
+def close_notes(events: np.ndarray, across_tracks: bool) -> np.ndarray:
     """Ends open notes at another track's note-off, else at All Notes Off, else with their track.
 
-    Returns the number that had no note-off.
+    Returns the rows of those that had no note-off.
     """
     ends = events["end"]
     if across_tracks:
@@ -70,11 +70,11 @@ def close_notes(events: np.ndarray, across_tracks: bool) -> int:
                 waiting[key].append(row)
             elif waiting[key]:
                 ends[waiting[key].popleft()] = events["tick"][row]
-    count = int((ends < 0).sum())
-    if count:
+    unclosed = np.flatnonzero(ends < 0)
+    if len(unclosed):
         _close_at_all_notes_off(events)
     ends[ends < 0] = ~ends[ends < 0]
-    return count
+    return unclosed
 
 
 def _close_at_all_notes_off(events: np.ndarray) -> None:

@@ -5,6 +5,7 @@ import re
 import stat
 import struct
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,27 @@ class _FileHeader(NamedTuple):
     end: int
 
 
+class TrackBytes(NamedTuple):
+    start: int
+    stop: int
+    stop_is_sure: bool
+
+
+@dataclass
+class Layout:
+    """Where the reader found what, for showing a file's defects."""
+
+    data: bytes = b""
+    """The file from its header on. The places below are in this."""
+    offset: int = 0
+    file_type: int = 0
+    tracks: list[TrackBytes] = field(default_factory=list)
+    faults: list[tuple[str, int, int]] = field(default_factory=list)
+    """Each defect among the chunks, with the start and the stop of its bytes."""
+    unclosed: np.ndarray = field(default_factory=lambda: np.empty(0, EVENT))
+    """The notes that have no note-off, in the file's own ticks."""
+
+
 def read_file(path: str | os.PathLike[str], limits: Limits) -> bytes:
     with decoding("unreadable", "the file", "Check that it exists and may be read."):
         status = Path(path).stat()
@@ -50,17 +72,20 @@ def read_file(path: str | os.PathLike[str], limits: Limits) -> bytes:
         return Path(path).read_bytes()
 
 
-def read_score(data: bytes, limits: Limits) -> Score:
-    """Raises `Rejected` if nothing can be recovered, or a limit is passed."""
+def read_score(data: bytes, limits: Limits, layout: Layout | None = None) -> Score:
+    """Raises `Rejected` if nothing can be recovered, or a limit is passed. It fills `layout`."""
     if len(data) > limits.file_bytes:
         raise too_large("It has", len(data), limits)
     defects: Counter[str] = Counter()
-    data = _without_wrapping(data, defects)
+    layout = layout or Layout()
+    layout.offset = data.find(b"MThd")
+    layout.data = data = _without_wrapping(data, defects)
     header = _read_header(data, limits)
+    layout.file_type = header.file_type
     rows = min(len(data) // 2, limits.events) + 2 * min(len(data) // 8, MAX_CHUNKS + 1)
     events = np.empty(rows, EVENT)
     tally, owners = np.zeros(reading.TALLIES, np.int64), np.zeros(reading.CHANNELS, np.int64)
-    names = _read_chunks(data, header, limits, defects, events, tally, owners)
+    names = _read_chunks(layout, header, limits, defects, events, tally, owners)
     events, tracks = events[: tally[reading.ROWS]], len(names)
 
     defects.update({code: n for code, n in zip(reading.DEFECTS, tally.tolist(), strict=False) if n})
@@ -71,7 +96,8 @@ def read_score(data: bytes, limits: Limits) -> Score:
     if tally[reading.UNCLOSED]:
         if tally[reading.STRAYS]:
             defects["reversed_notes"] = close_reversed_notes(events)
-        defects["unclosed_notes"] = close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
+        rows = close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
+        defects["unclosed_notes"], layout.unclosed = len(rows), events[rows]
 
     score = Score(events, header.division, int(tally[reading.CONTROLLERS]), track_names=names)
     if tally[reading.SETTERS]:
@@ -164,26 +190,31 @@ def _after_unknown_chunk(data: bytes, at: int, declared: int) -> int:
 
 
 def _read_chunks(
-    data: bytes, header: _FileHeader, limits: Limits, defects: Counter[str], *arrays: np.ndarray
+    layout: Layout, header: _FileHeader, limits: Limits, defects: Counter[str], *arrays: np.ndarray
 ) -> list[str]:
     """Fills the kernel's `arrays`, and returns the name of each track."""
-    at, tracks, tally = header.end, 0, arrays[1]
+    data, at, tracks, tally = layout.data, header.end, 0, arrays[1]
     names = []
+
+    def skip(code: str, start: int, stop: int) -> None:
+        defects[code] += stop - start
+        layout.faults.append((code, start, stop))
+
     for _ in range(MAX_CHUNKS + 1):
         if at >= len(data):
             break
         name, size = data[at : at + 4], int.from_bytes(data[at + 4 : at + 8])
         if data.startswith(b"MThd\0\0\0\6", at) and tracks:
-            defects["second_header"] = len(data) - at
+            skip("second_header", at, len(data))
             break
         if not _is_chunk(data, at):
             following = _next_track(data, at + 1)
-            defects["stray_bytes" if following < len(data) else "trailing_bytes"] += following - at
+            skip("stray_bytes" if following < len(data) else "trailing_bytes", at, following)
             at = following
         elif name != b"MTrk":
             following = _after_unknown_chunk(data, at, at + 8 + size)
             if following < at + 8 + size:
-                defects["stray_bytes"] += following - at
+                skip("stray_bytes", at, following)
             at = following
         elif size > limits.file_bytes:
             raise too_large(f"Track {tracks} declares", size, limits)
@@ -199,7 +230,10 @@ def _read_chunks(
                 raise too_many_events(limits)
             title = data[tally[reading.NAME_START] : tally[reading.NAME_STOP]][:_NAME_BYTES]
             names.append(title.decode(errors="replace").strip("\0 "))
+            layout.tracks.append(TrackBytes(start, stop, sure))
             defects["track_length"] += at != declared
+            if at != declared:
+                layout.faults.append(("track_length", start - 4, start))
             tracks += 1
     else:
         raise _unreadable(f"It has over {MAX_CHUNKS:,} chunks")
