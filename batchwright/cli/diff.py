@@ -1,4 +1,6 @@
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -10,7 +12,7 @@ from batchwright.errors import BatchwrightError, unknown
 if TYPE_CHECKING:
     from batchwright.report.changes import Changes
 
-_LISTED = 10
+_LISTED, _LINES_AT_ONCE = 10, 4096
 
 
 def diff(
@@ -29,18 +31,16 @@ def diff(
     Parameters
     ----------
     old
-        A git revision.
+        The git revision of the earlier version.
     new
-        Another. Default: the workspace, as it was last built.
+        The git revision of the later version. By default, it is the workspace as last built.
     dataset
-        Compare only this dataset. May be repeated.
+        Compare only this dataset. You can give the option several times.
     everything
         List every sample, not only the first ten of each sort.
     as_json
-        Print JSON, with every sample.
+        Print the result as JSON, with every sample.
     """
-    import json
-
     from batchwright.report.changes import compare
     from batchwright.report.versions import Committed, OnDisk, find_commit
     from batchwright.workspace import Workspace
@@ -55,7 +55,7 @@ def diff(
     for name in set(dataset) - known.keys():
         raise unknown("dataset", name, known)
     results: dict[str, object] = {}
-    failures = []
+    failures, limit = [], None if everything or as_json else _LISTED
     if not as_json:
         terminal.show(f"From {before.label} to {after.label}")
     for name in dict.fromkeys(dataset) or known:
@@ -63,19 +63,43 @@ def diff(
         changes = None
         if state != "not_built":
             try:
-                changes = compare(name, before, after, None if everything or as_json else _LISTED)
+                changes = compare(name, before, after, limit)
             except BatchwrightError as error:
                 failures.append(str(error))
                 continue
         state = state or ("changed" if changes else "unchanged")
         results[name] = {"state": state, **(_as_json(changes) if changes is not None else {})}
         if not as_json:
-            lines = _as_lines(changes) if changes else ()
-            terminal.show("\n  ".join([f"\n{name}: {state.replace('_', ' ')}", *lines]))
+            terminal.show(f"\n{name}: {state.replace('_', ' ')}")
+            _show(f"  {line}" for line in (_as_lines(changes, limit) if changes else ()))
     if as_json:
-        terminal.show(json.dumps({"datasets": results}, indent=2, default=str))
+        _show(_json_lines({"datasets": results}))
     if failures:
         raise BatchwrightError("\n".join(failures))
+
+
+def _show(lines: Iterable[str]) -> None:
+    rest = iter(lines)
+    while some := list(islice(rest, _LINES_AT_ONCE)):
+        terminal.show("\n".join(some))
+
+
+def _json_lines(value: object, start: str = "", end: str = "", indent: str = "") -> Iterator[str]:
+    """Indented JSON. An iterator, which may be of millions, is a list with a member a line."""
+    if isinstance(value, dict) and value:
+        yield f"{indent}{start}{{"
+        for number, (key, inner) in enumerate(value.items(), 1):
+            comma = "," * (number < len(value))
+            yield from _json_lines(inner, f"{json.dumps(key)}: ", comma, f"{indent}  ")
+        yield f"{indent}}}{end}"
+    elif isinstance(value, Iterator):
+        line, comma = f"{indent}{start}[", ""
+        for member in value:
+            yield line + comma
+            line, comma = f"{indent}  {json.dumps(member)}", ","
+        yield from (line, f"{indent}]{end}") if comma else [f"{line}]{end}"]
+    else:
+        yield f"{indent}{start}{json.dumps(value, default=str)}{end}"
 
 
 def _state(is_listed: bool, was_built: bool, is_built: bool) -> str | None:
@@ -92,7 +116,7 @@ def _as_json(changes: "Changes") -> dict[str, object]:
     return {
         "totals": paired(changes.totals),
         "samples": {
-            sort: [{"id": name, "detail": detail} for name, detail in listed.examples]
+            sort: ({"id": name, "detail": detail} for name, detail in listed.examples)
             for sort, listed in changes.samples.items()
         },
         "settings": paired(changes.settings),
@@ -100,7 +124,7 @@ def _as_json(changes: "Changes") -> dict[str, object]:
     }
 
 
-def _as_lines(changes: "Changes") -> Iterator[str]:
+def _as_lines(changes: "Changes", limit: int | None) -> Iterator[str]:
     from batchwright.report.changes import TITLES, setting_text
     from batchwright.report.rendering import number
 
@@ -110,8 +134,8 @@ def _as_lines(changes: "Changes") -> Iterator[str]:
         if count:
             yield f"{count:,} {TITLES[sort]}"
             yield from (f"  {name}  ({detail})".replace("\n", "\\n") for name, detail in examples)
-        if count > len(examples):
-            yield f"  and {count - len(examples):,} more, which --all lists"
+        if limit and count > limit:
+            yield f"  and {count - limit:,} more, which --all lists"
     if changes.settings:
         yield "settings"
     for path, (before, after) in changes.settings.items():

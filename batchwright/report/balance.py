@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
+from batchwright.report.table_file import TableFile
 from batchwright.store.built import Built
-from batchwright.store.table import read_table
+from batchwright.store.table import SAMPLES
 
 _MOST_CLASSES = 12
 
@@ -24,15 +25,30 @@ def balance_of(built: Built) -> Balance | None:
     column = {"group": "group", "balanced": named, "column": named}.get(built.weight_method)
     if column is None:
         return None
+    table = TableFile(built.folder / "validate" / SAMPLES)
     samples = built.arrays["sample"][built.lists["train"]]
-    values = read_table(built.folder, [column])[column].iloc[samples].astype("str").fillna("(none)")
-    weights = pd.Series(built.weights).groupby(values.to_numpy())
-    shares = pd.DataFrame({"before": weights.size() / len(samples), "after": weights.sum()})
-    shares = shares.sort_values("before", ascending=False, kind="stable")
-    others = None
-    if len(shares) > _MOST_CLASSES:
-        rest = shares.iloc[_MOST_CLASSES - 1 :]
-        others = f"{len(rest):,} others"
-        shares = pd.concat([shares.iloc[: _MOST_CLASSES - 1], rest.sum().to_frame(others).T])
-    rows = [(str(value), old, new) for value, old, new in shares.itertuples()]
-    return Balance(column, rows, others)
+    keys = table.hashes(column)[samples]  # There may be as many values as samples.
+    counts, values = _commonest(keys)
+    shown = values[: _MOST_CLASSES if len(values) <= _MOST_CLASSES else _MOST_CLASSES - 1]
+    names = table.take(samples[[(keys == key).argmax() for key in shown]], [column])[0].to_pylist()
+    rows = [
+        (_label(name), float(count / len(keys)), float(built.weights.sum(where=keys == key)))
+        for name, key, count in zip(names, shown, counts, strict=False)
+    ]
+    rows.sort(key=lambda row: (-row[1], row[0]))
+    if len(shown) == len(values):
+        return Balance(column, rows, None)
+    others, is_other = f"{len(values) - len(shown):,} others", ~np.isin(keys, shown)
+    rest = others, float(is_other.mean()), float(built.weights.sum(where=is_other))
+    return Balance(column, [*rows, rest], others)
+
+
+def _commonest(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How often each different key occurs, and the keys, the commonest first."""
+    values, counts = np.unique(keys, return_counts=True)
+    order = (-counts).argsort(kind="stable")
+    return counts[order], values[order]
+
+
+def _label(value: object) -> str:
+    return "(none)" if value is None else str(value)

@@ -1,13 +1,16 @@
 """What changed in a dataset between two versions."""
 
+import filecmp
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from batchwright.report.matching import CHANGED, NEW, RENUMBERED, Matching, match
 from batchwright.report.shifts import Shift, shifts
+from batchwright.report.table_file import TableFile
 from batchwright.report.versions import Version
 
 TITLES = {
@@ -19,12 +22,24 @@ TITLES = {
     "newly_accepted": "newly accepted",
     "moved": "moved between splits",
 }
+_DETAILS = {
+    "added": ("{place}", None),
+    "removed": ("was {place}", None),
+    "changed": ("{place}", None),
+    "renumbered": ("was {before}", "id"),
+    "newly_rejected": ("{code}", None),
+    "newly_accepted": ("was {before}", "code"),
+    "moved": ("{before} to {split}", "split"),
+}
+"""What is said of a sample beside its id, and the column of the older table that `before` is."""
+_SPLITS = ("train", "valid", "test", "mixed")
+_LISTED_AT_ONCE = 50_000
 
 
 class ChangedSamples(NamedTuple):
     count: int  # type: ignore[assignment]
-    examples: list[tuple[str, str]]
-    """Ids, each with a detail."""
+    examples: Iterable[tuple[str, str]]
+    """Ids, each with a detail. Without a limit, they are read as they are iterated, once."""
 
 
 @dataclass
@@ -33,7 +48,7 @@ class Changes:
     samples: dict[str, ChangedSamples] = field(default_factory=dict)
     """By the keys of `TITLES`."""
     rows: dict[str, np.ndarray] = field(default_factory=dict)
-    """By the same keys but `removed`, their places in the newer sample table."""
+    """By the same keys but `removed`, whether each row of the newer sample table is among them."""
     settings: dict[str, tuple[object, object]] = field(default_factory=dict)
     shifts: list[Shift] = field(default_factory=list)
 
@@ -42,13 +57,14 @@ class Changes:
 
 
 def compare(name: str, old: Version, new: Version, limit: int | None) -> Changes:
-    """Lists at most `limit` samples of each sort. One of the versions may lack the dataset."""
+    """Lists at most `limit` samples of each sort. With 0 it only counts, and finds no shifts.
+
+    One of the versions may lack the dataset.
+    """
     has_old, has_new = old.is_validated(name), new.is_validated(name)
-    before = (old if has_old else new).table(name)
-    after = new.table(name) if has_old and has_new else before
-    changes = compare_tables(
-        before if has_old else before[:0], after if has_new else after[:0], limit
-    )
+    before = TableFile(old.file(name, "validate/samples.parquet")) if has_old else None
+    after = TableFile(new.file(name, "validate/samples.parquet")) if has_new else None
+    changes = compare_tables(before, after, limit)
     if has_old and has_new:
         # Settings that only a scan reads are known from params.yaml, which a version may lack.
         as_written = name in old.entries and name in new.entries
@@ -58,41 +74,52 @@ def compare(name: str, old: Version, new: Version, limit: int | None) -> Changes
     return changes
 
 
-def compare_tables(before: pd.DataFrame, after: pd.DataFrame, limit: int | None) -> Changes:
-    partner = _partners(before, after)
-    columns, is_kept = ["id", "digest", "status", "code", "split"], partner >= 0
-    new = after[columns][is_kept]
-    old = before[columns].iloc[partner[is_kept]].set_axis(new.index)
-    added, removed = after[columns][~is_kept], before[columns].drop(before.index[partner[is_kept]])
-    was_in, is_in = old["status"] == "accepted", new["status"] == "accepted"
-    pairs = new.join(old.add_suffix("_before"))
-    # A new sample that is rejected is as much news as an old one.
-    rejected = pd.concat([new[was_in & ~is_in], added[added["status"] != "accepted"]])
-
-    def listed(rows: pd.DataFrame, detail: str) -> ChangedSamples:
-        shown = rows.iloc[:limit].astype(object)
-        shown["place"] = shown["split"].where(shown["status"] == "accepted", "rejected")
-        records = shown.to_dict("records")
-        examples = [(row["id"], detail.format_map(row)) for row in records]
-        return ChangedSamples(len(rows), examples)
-
-    found = {
-        "added": (added, "{place}"),
-        "removed": (removed, "was {place}"),
-        "changed": (pairs[new["digest"] != old["digest"]], "{place}"),
-        "renumbered": (pairs[new["id"] != old["id"]], "was {id_before}"),
-        "newly_rejected": (rejected, "{code}"),
-        "newly_accepted": (pairs[~was_in & is_in], "was {code_before}"),
-        "moved": (
-            pairs[was_in & is_in & (new["split"] != old["split"])],
-            "{split_before} to {split}",
-        ),
+def compare_tables(before: TableFile | None, after: TableFile | None, limit: int | None) -> Changes:
+    is_same = bool(before and after and filecmp.cmp(before.path, after.path, shallow=False))
+    was, now = _places(before), _places(after)
+    if is_same:
+        nowhere = np.zeros(len(now), bool)
+        found = Matching(np.arange(len(now)), nowhere.view(np.uint8), nowhere)
+    else:
+        found = match(before, after) if before and after else Matching.of_none(len(was), len(now))
+    is_kept, earlier = found.how != NEW, np.append(was, np.int8(-1))[found.partners]
+    was_in, is_in = earlier >= 0, now >= 0
+    rows = {
+        "added": ~is_kept,
+        "removed": found.is_removed,
+        "changed": found.how == CHANGED,
+        "renumbered": found.how == RENUMBERED,
+        # A new sample that is rejected is as much news as an old one.
+        "newly_rejected": ~is_in & (was_in | ~is_kept),
+        "newly_accepted": is_kept & ~was_in & is_in,
+        "moved": was_in & is_in & (earlier != now),
     }
-    samples = {sort: listed(*pair) for sort, pair in found.items()}
-    rows = {sort: pair[0].index.to_numpy() for sort, pair in found.items() if sort != "removed"}
-    was, now = _totals(before), _totals(after)
-    totals = {key: (was.get(key, 0), now.get(key, 0)) for key in was | now}
-    return Changes(totals, samples, rows, shifts=shifts(before, after))
+
+    def examples(sort: str) -> Iterator[tuple[str, str]]:
+        table, (detail, column) = before if sort == "removed" else after, _DETAILS[sort]
+        chosen = np.flatnonzero(rows[sort])[:limit]
+        for start in range(0, len(chosen), _LISTED_AT_ONCE):
+            assert table
+            some = chosen[start : start + _LISTED_AT_ONCE]
+            listed = table.take(some, ["id", "status", "code", "split"])
+            if before and column:
+                cells = before.take(found.partners[some], [column])[0]
+                listed = listed.append_column("before", cells)
+            for row in listed.to_pylist():
+                place = row["split"] if row["status"] == "accepted" else "rejected"
+                yield row["id"], detail.format(**row, place=place)
+
+    samples = {
+        sort: ChangedSamples(
+            int(chosen.sum()), examples(sort) if limit is None else list(examples(sort))
+        )
+        for sort, chosen in rows.items()
+    }
+    old, new = _totals(was), _totals(now)
+    totals = {key: (old.get(key, 0), new.get(key, 0)) for key in old | new}
+    moved = shifts(before, after) if before and after and limit != 0 and not is_same else []
+    newer = {sort: chosen for sort, chosen in rows.items() if sort != "removed"}
+    return Changes(totals, samples, newer, shifts=moved)
 
 
 def summary_of(changes: Changes) -> str:
@@ -110,29 +137,17 @@ def setting_text(value: object) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _partners(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
-    """For each row of `after`, the same sample's row in `before`, or -1.
-
-    Content comes before id, since one inserted record shifts every id that is a position.
-    """
-    ids, digests = (
-        pd.factorize(pd.concat([before[column], after[column]]))[0] for column in ("id", "digest")
-    )
-    partner, is_free = np.full(len(after), -1), np.ones(len(before), bool)
-    for key in (ids * len(digests) + digests, digests, ids):
-        old = _numbered(key[: len(before)], is_free)
-        new = _numbered(key[len(before) :], partner < 0)
-        found = old.merge(new, on=["key", "copy"])
-        partner[found["row_y"]], is_free[found["row_x"]] = found["row_x"], False
-    return partner
+def _places(table: TableFile | None) -> np.ndarray:
+    """For each row, -1 if it is rejected, and else its split's place in `_SPLITS`, or one more."""
+    if not table:
+        return np.empty(0, np.int8)
+    names, numbers = table.labels("split")
+    known = [_SPLITS.index(name) if name in _SPLITS else len(_SPLITS) for name in names]
+    return np.where(table.is_accepted, np.array(known, np.int8)[numbers], np.int8(-1))
 
 
-def _numbered(keys: np.ndarray, is_wanted: np.ndarray) -> pd.DataFrame:
-    rows = pd.DataFrame({"key": keys[is_wanted], "row": np.flatnonzero(is_wanted)})
-    return rows.assign(copy=rows.groupby("key", sort=False).cumcount())
-
-
-def _totals(table: pd.DataFrame) -> dict[str, int]:
-    accepted, sizes = int((table["status"] == "accepted").sum()), table["split"].value_counts()
-    splits = {s: int(sizes[s]) for s in ("train", "valid", "test", "mixed") if s in sizes}
-    return {"read": len(table), "accepted": accepted, "rejected": len(table) - accepted, **splits}
+def _totals(places: np.ndarray) -> dict[str, int]:
+    accepted = int((places >= 0).sum())
+    sizes = {split: int((places == number).sum()) for number, split in enumerate(_SPLITS)}
+    totals = {"read": len(places), "accepted": accepted, "rejected": len(places) - accepted}
+    return totals | {split: size for split, size in sizes.items() if size}

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from batchwright.report.table_file import TableFile
 from batchwright.store.documents import CodeCount
-from batchwright.store.table import FINDINGS, read_table
+from batchwright.store.table import FINDINGS
 
 MOST_LISTED = 4000
 _LONGEST_MESSAGE = 1000
@@ -35,27 +38,32 @@ def finding_groups(folder: Path, codes: Mapping[str, CodeCount]) -> list[Finding
     """Rejections first, then the commonest. Rare codes are listed whole, and the rest share."""
     if not codes:
         return []
-    table = read_table(folder, file=FINDINGS)
-    rejections = table[table["severity"] == "reject"].drop_duplicates("row").set_index("row")
-    table["rejected_as"] = table["row"].map(rejections["code"]).astype("str").fillna("")
+    table = TableFile(folder / "validate" / FINDINGS)
+    rows, labels = table.numbers("row").astype(np.int64), table.labels("code")
+    # For each sample, its first rejection's place in `labels.names`, where 0 stands for none.
+    rejections = np.flatnonzero(table.labels("severity").among("reject"))[::-1]
+    rejected_as = np.zeros(rows.max(initial=0) + 1, labels.numbers.dtype)
+    rejected_as[rows[rejections]] = labels.numbers[rejections]
     pictures = {int(path.stem): path for path in (folder / "validate/thumbnails").glob("*.png")}
-    places = sorted(table.groupby("code").indices.items(), key=lambda pair: len(pair[1]))
-    groups, room = [], MOST_LISTED
-    for done, (code, rows) in enumerate(places):
-        about, found = codes[str(code)], table.iloc[rows]
-        shown = found.iloc[: max(1, room // (len(places) - done))]
-        room -= len(shown)
-        undrawn, listed = dict(pictures), []
-        for row, name, message, rejected_as in shown[
-            ["row", "id", "message", "rejected_as"]
-        ].itertuples(index=False):
+    totals = {code: int(labels.among(code).sum()) for code in sorted(filter(None, labels.names))}
+    chosen, room = {}, MOST_LISTED
+    for code in sorted(totals, key=totals.__getitem__):
+        share = max(1, room // (len(totals) - len(chosen)))
+        chosen[code] = np.flatnonzero(labels.among(code))[:share].copy()
+        room -= len(chosen[code])
+    texts = iter(table.take(np.concatenate([*chosen.values()]), ["id", "message"]).to_pylist())
+    groups = []
+    for code, places in chosen.items():
+        about, undrawn, listed = codes[code], dict(pictures), []
+        for row, text in zip(rows[places].tolist(), texts, strict=False):
             png = undrawn.pop(row).read_bytes() if row in undrawn else None
-            rejection = rejected_as if rejected_as and about["severity"] == "warn" else None
-            listed.append(Offender(name, _shortened(message), png, rejection))
+            rejection = labels.names[rejected_as[row]] if about["severity"] == "warn" else None
+            listed.append(Offender(text["id"], _shortened(text["message"]), png, rejection))
         listed.sort(key=lambda offender: offender.png is None)
-        accepted = found["row"][found["rejected_as"] == ""].nunique()
-        counts = about["samples"], accepted, len(rows)
-        groups.append(FindingGroup(str(code), about["severity"], about["meaning"], *counts, listed))
+        has_it = np.zeros(len(rejected_as), bool)
+        has_it[rows[labels.among(code)]] = True
+        counts = about["samples"], int((has_it & (rejected_as == 0)).sum()), totals[code]
+        groups.append(FindingGroup(code, about["severity"], about["meaning"], *counts, listed))
     return sorted(groups, key=lambda group: (group.severity, -group.samples, group.code))
 
 

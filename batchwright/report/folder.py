@@ -1,6 +1,7 @@
 """A folder of reports, which may also hold the user's own files."""
 
 import hashlib
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from batchwright.workspace.locking import locked
 
 INDEX = "index.html"
 _LEDGER = ".batchwright-reports.json"
+FileContent = bytes | Path
+"""What a file is to hold, or a file to copy."""
 
 
 def page_name(dataset: str) -> str:
@@ -47,7 +50,7 @@ class ReportFolder:
         self._hashes: dict[str, list[str]] = {}
         self.written: dict[str, Written] = {}
         """By `<dataset>.<part>`."""
-        self.blocked: dict[str, bytes] = {}
+        self.blocked: dict[str, FileContent] = {}
         """What could not be written this time, by the name of its file."""
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             ledger = read_json(path / _LEDGER)
@@ -67,7 +70,7 @@ class ReportFolder:
             and all((self.path / name).exists() for name in written["files"])
         )
 
-    def renew(self, part: str, key: str, files: Mapping[str, bytes]) -> None:
+    def renew(self, part: str, key: str, files: Mapping[str, FileContent]) -> None:
         """Puts `files` in the place of the part's earlier ones."""
         self.write(files)
         earlier = self.written[part]["files"] if part in self.written else []
@@ -77,8 +80,8 @@ class ReportFolder:
         self.written[part] = Written(key=key, files=sorted(files), blocked=blocked)
         self.save()
 
-    def write(self, files: Mapping[str, bytes]) -> None:
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    def write(self, files: Mapping[str, FileContent]) -> None:
+        hashes = {name: _sha256(content) for name, content in files.items()}
         for name, new in list(hashes.items()):
             path = self.path / name
             old = sha256_file(path) if path.is_file() else new
@@ -89,7 +92,7 @@ class ReportFolder:
                 self._hashes[name] = sorted({old, new})
         self.save()  # First, so that either content is known for ours after a crash.
         for name, new in hashes.items():
-            write_atomically(self.path / name, files[name])
+            _write(self.path / name, files[name])
             self._hashes[name] = [new]
 
     def remove(self, name: str) -> None:
@@ -111,6 +114,19 @@ class ReportFolder:
         # Release 0.1 takes a ledger without `notes` for none, and then replaces no file.
         ledger = {"files": self._hashes, "written": self.written, "notes": {}}
         write_json(self.path / _LEDGER, ledger)
+
+
+def _sha256(content: FileContent) -> str:
+    return (
+        sha256_file(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+    )
+
+
+def _write(path: Path, content: FileContent) -> None:
+    if isinstance(content, Path):
+        shutil.copyfile(content, path.with_name(f".{path.name}.partial")).replace(path)
+    else:
+        write_atomically(path, content)
 
 
 @contextmanager

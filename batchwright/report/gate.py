@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from batchwright.report.built_kind import kind_in, uncounted_codes
 from batchwright.report.expectations import GATE
+from batchwright.report.table_file import TableFile
 from batchwright.store.documents import Example, ExpectationResult, Verdict
 from batchwright.store.table import FINDINGS, SAMPLES
 
@@ -65,8 +65,12 @@ def _free_of(code: str, verdict: Verdict, folder: Path) -> ExpectationResult:
 
 
 def _examples(table: Path, wanted: pc.Expression, value: str) -> list[Example]:
-    ids = pq.read_table(table, columns=["id"], filters=wanted)["id"].unique()[:_EXAMPLES]
-    return [Example(id=name, value=value) for name in ids.to_pylist()]
+    file, ids = TableFile(table), dict[str, None]()
+    for row in file.where(wanted, [n for n in ("id", "status", "code") if n in file.columns]):
+        ids[str(row["id"])] = None
+        if len(ids) == _EXAMPLES:
+            break
+    return [Example(id=name, value=value) for name in ids]
 
 
 def _result(

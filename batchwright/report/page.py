@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
 from batchwright.errors import BatchwrightError
 from batchwright.kinds.base import Kind, get_kind
 from batchwright.report.balance import balance_of
@@ -20,10 +18,11 @@ from batchwright.report.gate import all_results
 from batchwright.report.histograms import Histogram, histogram
 from batchwright.report.previews import lightened, previews, typical_rows
 from batchwright.report.rendering import render
+from batchwright.report.table_file import TableFile
 from batchwright.report.versions import Commit, Committed, OnDisk, PreviousBuild
 from batchwright.store.built import Built
 from batchwright.store.documents import ExpectationResult
-from batchwright.store.table import column_names, read_table
+from batchwright.store.table import SAMPLES
 from batchwright.workspace import Workspace
 
 _PREVIEWS, _CHANGES_LISTED = 3, 100
@@ -99,23 +98,22 @@ def _histograms(
     folder: Path, kind: Kind | None, results: Sequence[ExpectationResult]
 ) -> list[Histogram]:
     """Of the kind's chosen columns, and of any other whose limit tripped, unless that is a flag."""
-    limits, present = limits_of(results), column_names(folder)
+    table = TableFile(folder / "validate" / SAMPLES)
+    limits, present = limits_of(results), table.columns
     tripped = limits_of([result for result in results if not result["success"]])
     wanted = [*(kind.histograms if kind else ()), *(x.column for x in tripped if x.value != 0)]
     # A build that is older than the kind may lack the uncut column.
     wanted = [name if name in present else name.removeprefix(_UNCUT) for name in wanted]
     columns = [column for column in dict.fromkeys(wanted) if column in present]
-    table = read_table(folder, ["status", *columns])
-    is_accepted = (table["status"] == "accepted").to_numpy()
     drawn = (
         histogram(
             column,
-            table[column].to_numpy("float64", na_value=float("nan")),
-            is_accepted,
+            table.numbers(column),
+            table.is_accepted,
             [limit for limit in limits if limit.column in (column, column.removeprefix(_UNCUT))],
         )
         for column in columns
-        if pd.api.types.is_numeric_dtype(table[column])
+        if table.is_number(column) or table.schema.field(column).type == "bool"
     )
     units = kind.units if kind else {}
     return [replace(one, unit=units.get(one.column, "")) for one in drawn if one]

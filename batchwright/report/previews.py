@@ -5,11 +5,11 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from batchwright.display import Block, Picture
+from batchwright.display import Picture, SourceBlock
 from batchwright.errors import BatchwrightError, UsageError, explained
 from batchwright.loading.opening import dataset_class
 from batchwright.samples import SPLITS
@@ -29,7 +29,7 @@ class Preview(NamedTuple):
     id: str
     sample_row: int
     split: str
-    blocks: Sequence[Block]
+    blocks: Sequence[SourceBlock]
 
 
 def previews(built: Built, rows: Iterable[int]) -> list[Preview]:
@@ -103,11 +103,14 @@ class FoundId(NamedTuple):
 
 def find_id(folder: Path, built: Built | None, wanted: str) -> FoundId:
     """The sample with this id and its items, or else the one item with it."""
-    from batchwright.store.manifest import valid_unicode
-    from batchwright.store.table import read_table
+    import pyarrow.compute as pc
 
-    wanted, ids = valid_unicode(wanted), read_table(folder, ["id"])["id"]
-    for row in np.flatnonzero(ids == wanted).tolist():
+    from batchwright.report.table_file import TableFile
+    from batchwright.store.manifest import valid_unicode
+
+    wanted, table = valid_unicode(wanted), TableFile(folder / "validate" / "samples.parquet")
+    for found in table.where(pc.field("id") == wanted, ["id"]):
+        row = cast(int, found["place"])
         return FoundId(items_of(built, row) if built else [], row)
     if built:
         offsets = built.lists["id_offsets"]
@@ -115,8 +118,9 @@ def find_id(folder: Path, built: Built | None, wanted: str) -> FoundId:
         for row in np.flatnonzero(np.diff(offsets) == len(wanted.encode())).tolist():
             if names[row] == wanted:
                 return FoundId([row], None)
-    alike = ids[ids.str.contains(wanted, case=False, regex=False)]
-    hint = f"Did you mean {alike.iloc[0]!r}?" if len(alike) else f"Ids here are like {ids[0]!r}."
+    alike = table.where(pc.match_substring(pc.field("id"), wanted, ignore_case=True), ["id"])
+    hint = f"Ids here are like {table.take(np.array([0]), ['id'])[0][0].as_py()!r}."
+    hint = next((f"Did you mean {found['id']!r}?" for found in alike), hint)
     raise UsageError(f"{folder.name} has no sample or item {wanted!r}. {hint}")
 
 

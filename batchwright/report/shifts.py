@@ -1,15 +1,20 @@
 """How far the distribution of each column moved between two sample tables."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchwright.report.table_file import TableFile
 
 _BOOKKEEPING = {
     *("id", "status", "code", "split", "group", "warnings", "message"),
     *("given_split", "source", "digest"),
 }
-_MOST_CATEGORIES = 50
+_MOST_CATEGORIES, _MOST_COUNTED, _POINTS_AT_ONCE = 50, 10_000, 1 << 18
 
 
 class Shift(NamedTuple):
@@ -22,39 +27,65 @@ class Shift(NamedTuple):
     after: float
 
 
-def shifts(before: pd.DataFrame, after: pd.DataFrame) -> list[Shift]:
+def shifts(before: TableFile, after: TableFile) -> list[Shift]:
     """Among accepted samples, the largest first. Columns that did not move are left out."""
-    found, was_in, is_in = [], before["status"] == "accepted", after["status"] == "accepted"
-    for column in after.columns.intersection(before.columns).difference(list(_BOOKKEEPING)):
-        old, new = before[column][was_in].dropna(), after[column][is_in].dropna()
-        if old.empty or new.empty:
+    found = []
+    for column in sorted({*after.columns} & {*before.columns} - _BOOKKEEPING):
+        if (only := before.constant(column)) is not None and only == after.constant(column):
             continue
-        measure = _of_numbers if _is_number(old) and _is_number(new) else _of_categories
-        if (shift := measure(column, old, new)) and shift.distance > 1e-12:
+        are_numbers = before.is_number(column) and after.is_number(column)
+        shift = (_of_numbers if are_numbers else _of_categories)(column, before, after)
+        if shift and shift.distance > 1e-12:
             found.append(shift)
     return sorted(found, key=lambda shift: -shift.distance)
 
 
-def _is_number(values: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
-
-
-def _of_numbers(column: str, before: pd.Series, after: pd.Series) -> Shift | None:
-    old, new = (np.sort(values.to_numpy("float64")) for values in (before, after))
-    old, new = old[np.isfinite(old)], new[np.isfinite(new)]
+def _of_numbers(column: str, before: TableFile, after: TableFile) -> Shift | None:
+    old, new = (_sorted_numbers(table, column) for table in (before, after))
     if not len(old) or not len(new):
         return None
-    points = np.union1d(old, new)
-    below = [values.searchsorted(points, "right") / len(values) for values in (old, new)]
-    distance = float(np.abs(below[0] - below[1]).max())
+    distance = 0.0
+    for points in (*_distinct(old), *_distinct(new)):
+        below = [values.searchsorted(points, "right") / len(values) for values in (old, new)]
+        distance = max(distance, float(np.abs(below[0] - below[1]).max()))
     return Shift(column, distance, "mean", float(old.mean()), float(new.mean()))
 
 
-def _of_categories(column: str, before: pd.Series, after: pd.Series) -> Shift | None:
-    old, new = (values.astype("str").value_counts(normalize=True) for values in (before, after))
+def _sorted_numbers(table: TableFile, column: str) -> np.ndarray:
+    values = table.numbers(column)
+    values = values[table.is_accepted & np.isfinite(values)]
+    values.sort()
+    return values
+
+
+def _distinct(rising: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(rising), _POINTS_AT_ONCE):
+        some = rising[start : start + _POINTS_AT_ONCE]
+        yield some[np.append(True, some[1:] != some[:-1])]
+
+
+def _of_categories(column: str, before: TableFile, after: TableFile) -> Shift | None:
+    if not (old := _shares(before, column)) or not (new := _shares(after, column)):
+        return None
     if min(len(old), len(new)) > _MOST_CATEGORIES:
         return None
-    gaps = new.sub(old, fill_value=0).abs().sort_index()
-    value = gaps.idxmax()
-    shares = (float(old.get(value, 0)), float(new.get(value, 0)))
-    return Shift(column, float(gaps.sum() / 2), f"share of {value}", *shares)
+    gaps = {value: abs(new.get(value, 0) - old.get(value, 0)) for value in sorted({*old, *new})}
+    value = max(gaps, key=gaps.__getitem__)
+    shares = old.get(value, 0.0), new.get(value, 0.0)
+    return Shift(column, sum(gaps.values()) / 2, f"share of {value}", *shares)
+
+
+def _shares(table: TableFile, column: str) -> dict[str, float]:
+    """Empty for a column with so many values that they are names, and not categories."""
+    counts, at = Counter[str](), 0
+    for batch in table.batches([column], encoded=True):
+        values = batch[column].filter(table.is_accepted[at : (at := at + len(batch))]).drop_null()
+        if pa.types.is_nested(values.type):
+            counts.update(map(str, values.to_pylist()))
+        elif len(values):
+            for found in pc.value_counts(values).to_pylist():
+                counts[str(found["values"])] += found["counts"]
+        if len(counts) > _MOST_COUNTED:
+            return {}
+    total = counts.total()
+    return {value: count / total for value, count in counts.items()}

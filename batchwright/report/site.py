@@ -1,5 +1,6 @@
 """Keeps a folder's pages true: writes what has changed, and removes what no longer holds."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -124,12 +125,13 @@ class Site:
         if not self._folder.is_current(part, key):
             from batchwright.report.downloads import downloads
 
-            files = downloads(card.outcome)
-            kept = {*files, card.page, f"{card.name}.preview.html"}
-            for file in self._folder.files:  # The release's ledger lists no parts that we know.
-                if dataset_of(file) == card.name and file not in kept:
-                    self._folder.remove(file)
-            self._folder.renew(part, key, files)
+            with tempfile.TemporaryDirectory(prefix="batchwright-") as scratch:
+                files = downloads(card.outcome, Path(scratch))
+                kept = {*files, card.page, f"{card.name}.preview.html"}
+                for file in self._folder.files:  # The release's ledger lists no parts that we know.
+                    if dataset_of(file) == card.name and file not in kept:
+                        self._folder.remove(file)
+                self._folder.renew(part, key, files)
         notes += (
             f"{file} has been edited, so it is left as it is, and is not of this build. Move it "
             "away to get a new one."

@@ -1,5 +1,6 @@
 """Whether a dataset can be trained on, and what to do about it. No source is scanned."""
 
+import filecmp
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -39,7 +40,8 @@ def status_of(workspace: Workspace, outcome: Outcome, refusal: str | None = None
         with explained():
             context = Context.load(workspace, name)
             changed = _what_has_changed(context, outcome)
-            if not context.source.exists():
+            # A store is not asked, so that a report needs no network and no credentials.
+            if isinstance(context.source, Path) and not context.source.exists():
                 notes.append(
                     f"Its source, {context.all_settings.source}, is missing, so it cannot be built "
                     f"here. Restore it, or correct `datasets.{name}.source` in params.yaml."
@@ -158,9 +160,12 @@ def _what_has_changed(context: Context, outcome: Outcome) -> str | None:
         ("exclude.file", settings.exclude.file, "the samples to exclude have"),
         ("metadata.file", settings.metadata.file, "its metadata has"),
     ):
-        now = _content(context.workspace.resolve(file)) if file else None
+        built = context.input(setting)
+        now = context.workspace.resolve(file) if file else None
+        if now is not None and not isinstance(now, Path):
+            continue
         # Like a missing source, a missing side file does not outdate a build that was pulled.
-        if now != _content(context.input(setting)) and (now is not None or not file):
+        if built.is_file() if now is None else now.is_file() and not _are_equal(now, built):
             return subject
     views = (context.folder / "manifest" / "settings").glob("*.json")
     if any(path.read_bytes() != json_bytes(context.at(path.stem).view()) for path in views):
@@ -168,5 +173,6 @@ def _what_has_changed(context: Context, outcome: Outcome) -> str | None:
     return None
 
 
-def _content(path: Path) -> bytes | None:
-    return path.read_bytes() if path.is_file() else None
+def _are_equal(file: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # It would miss an edit that keeps a file's size and time.
+    return other.is_file() and filecmp.cmp(file, other, shallow=False)

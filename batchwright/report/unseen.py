@@ -5,14 +5,16 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from batchwright.display import SourceBlock
 from batchwright.findings import Finding
 from batchwright.report.source_blocks import or_remark, source_blocks
+from batchwright.report.table_file import TableFile
 from batchwright.report.workers import SECONDS_TO_DECODE, WorkerPool
-from batchwright.store.table import FINDINGS, read_table
+from batchwright.store.table import FINDINGS, SAMPLES
 from batchwright.workspace import Workspace
 
 
@@ -24,7 +26,7 @@ class UnseenSample(NamedTuple):
 
 def unseen_sample(workspace: Workspace, name: str, row: int, is_built: bool) -> UnseenSample:
     folder = workspace.built / name
-    sample_id = read_table(folder, ["id"])["id"].iloc[row]
+    sample_id = TableFile(folder / "validate" / SAMPLES).take(np.array([row]), ["id"])[0][0].as_py()
     stored = pq.read_table(
         folder / "validate" / FINDINGS, filters=pc.field("row") == row
     ).to_pylist()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import json
+import shutil
 import subprocess
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +21,6 @@ from batchwright.workspace import Workspace
 from batchwright.workspace.params import dataset_entries, parse_yaml
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from batchwright.dvc_adapter.stored import StoredFiles
 
 
@@ -65,21 +65,14 @@ class Version(ABC):
     def is_validated(self, name: str) -> bool: ...
 
     @abstractmethod
-    def read(self, name: str, path: str) -> bytes:
-        """A file among a dataset's artifacts."""
-
-    def table(self, name: str) -> pd.DataFrame:
-        import pyarrow.parquet as pq
-
-        from batchwright.store.table import to_frame
-
-        return to_frame(pq.read_table(io.BytesIO(self.read(name, "validate/samples.parquet"))))
+    def file(self, name: str, path: str) -> Path:
+        """A file among a dataset's artifacts. It lasts as long as this version does."""
 
     def settings(self, name: str, as_written: bool = True) -> dict[str, object]:
         """By dotted path: those that the stages saw, and as written those that only scans read."""
         built: dict[str, object] = {}
         for stage in STAGES_WITH_SETTINGS:
-            view = json.loads(self.read(name, f"manifest/settings/{stage}.json"))
+            view = json.loads(self.file(name, f"manifest/settings/{stage}.json").read_bytes())
             built |= _flat(view["settings"]) | _flat({"algorithm": view["revisions"]})
         entry = self.entries.get(name)
         written = _flat(entry) if as_written and isinstance(entry, dict) else {}
@@ -103,8 +96,8 @@ class OnDisk(Version):
     def is_validated(self, name: str) -> bool:
         return name in self.entries and Outcome.read(self._workspace, name).verdict is not None
 
-    def read(self, name: str, path: str) -> bytes:
-        return (self._workspace.built / name / path).read_bytes()
+    def file(self, name: str, path: str) -> Path:
+        return self._workspace.built / name / path
 
 
 class PreviousBuild(Version):
@@ -128,8 +121,8 @@ class PreviousBuild(Version):
     def is_validated(self, name: str) -> bool:
         return name == self._name
 
-    def read(self, name: str, path: str) -> bytes:
-        return (self._folder / path).read_bytes()
+    def file(self, name: str, path: str) -> Path:
+        return self._folder / path
 
 
 class Committed(Version):
@@ -148,26 +141,26 @@ class Committed(Version):
         is_listed = name in self.entries or not self._was_ever_listed(name)
         return is_listed and f"validate@{name}" in self._locked
 
-    def read(self, name: str, path: str) -> bytes:
+    def file(self, name: str, path: str) -> Path:
         stage, _, file = path.partition("/")
         outputs = self._locked.get(f"{stage}@{name}", {}).get("outs", ())
         for output in (out for out in outputs if out["path"].endswith(f"/{name}/{stage}")):
-            listing = json.loads(self._content(output["md5"], name))
+            listing = json.loads(self._stored(output["md5"], name).read_bytes())
             for entry in (entry for entry in listing if entry["relpath"] == file):
-                return self._content(entry["md5"], name)
+                return self._stored(entry["md5"], name)
         raise BatchwrightError(f"The dvc.lock of {self.label} has no {path} for {name}.")
 
     def _was_ever_listed(self, name: str) -> bool:
         key = f"-G(^|[^[:alnum:]_-]){name}[\"']?[[:space:]]*:"
         return bool(_newest(self._workspace, key, self._sha, "--", "params.yaml"))
 
-    def _content(self, md5: str, name: str) -> bytes:
+    def _stored(self, md5: str, name: str) -> Path:
         # By hash, since DVCFileSystem finds no workspace in a subfolder of an earlier commit.
         reason = ""
-        if (cached := self._files.from_cache(md5)) is not None:
+        if cached := self._files.in_cache(md5):
             return cached
         try:
-            if self._use_remote and (fetched := self._files.from_remote(md5)) is not None:
+            if self._use_remote and (fetched := self._files.download(md5, self._scratch / md5)):
                 return fetched
         except Exception as error:  # Each kind of remote has errors of its own.
             reason = f", and its remote did not give it ({type(error).__name__}: {error})"
@@ -175,6 +168,12 @@ class Committed(Version):
             f"DVC's cache does not hold {name} as of {self.label}{reason}. Push it from where it "
             f"was built, and run `dvc fetch --all-commits manifest@{name} validate@{name}`."
         )
+
+    @cached_property
+    def _scratch(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="batchwright-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
 
     @cached_property
     def _locked(self) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 import json
+import random
 import re
 import shlex
 import shutil
+from itertools import count
 
 import pandas as pd
 import pytest
 from scipy.stats import ks_2samp
 
 from batchwright.report.changes import compare_tables
+from batchwright.report.table_file import TableFile
 from batchwright.testing import build, configure
 from tests.report.support import text_of
 from tests.support import REPOSITORY
@@ -138,23 +141,56 @@ def test_the_commands_of_the_manual_work(run, copy):
     assert '"samples": "1"' in (copy / "dvc_plots/index.html").read_text()
 
 
-def table(ids, digests, **columns):
-    fixed = {"status": "accepted", "code": None, "split": "train"}
-    return pd.DataFrame({"id": list(ids), "digest": list(digests), **fixed, **columns})
+@pytest.fixture
+def table(tmp_path):
+    numbers = count()
+
+    def write(ids, digests, **columns):
+        fixed = {"status": "accepted", "code": None, "split": "train"}
+        frame = pd.DataFrame({"id": list(ids), "digest": list(digests), **fixed, **columns})
+        frame.to_parquet(path := tmp_path / f"it's [{next(numbers)}]", row_group_size=3)
+        return TableFile(path)
+
+    return write
 
 
-def test_an_inserted_record_does_not_make_all_later_ones_changed():
+def test_an_inserted_record_does_not_make_all_later_ones_changed(table):
     samples = compare_tables(table("0123", "abbc"), table("01234", "xabbc"), limit=1).samples
     assert samples["added"] == (1, [("0", "train")])
     assert samples["renumbered"] == (3, [("1", "was 0")])
     assert not samples["changed"].count and not samples["removed"].count
 
 
-def test_shifts_are_measured_for_numbers_and_categories():
+@pytest.mark.parametrize("seed", range(4))
+def test_samples_are_matched_as_a_plain_search_would_in_any_portions(seed, table, monkeypatch):
+    monkeypatch.setattr("batchwright.report.matching._ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("batchwright.report.changes._LISTED_AT_ONCE", 4)
+    rng = random.Random(seed)
+    old, new = (
+        {f"id {n}": f"digest {rng.randrange(25)}" for n in rng.sample(range(60), 40)} for _ in "ab"
+    )
+    new |= dict(list(old.items())[:9])
+    samples = compare_tables(table(old, old.values()), table(new, new.values()), None).samples
+    left, fresh, pairs = dict(old), dict(new), {}
+    for sort, key in (("same", slice(2)), ("renumbered", slice(1, 2)), ("changed", slice(1))):
+        pairs[sort] = []
+        for one in list(fresh.items()):
+            if partner := next((was for was in left.items() if was[key] == one[key]), None):
+                del left[partner[0]], fresh[one[0]]
+                pairs[sort].append((one[0], f"was {partner[0]}" if key.start else "train"))
+    assert pairs["renumbered"] and pairs["changed"]
+    assert list(samples["renumbered"].examples) == pairs["renumbered"]
+    assert list(samples["changed"].examples) == pairs["changed"]
+    assert list(samples["added"].examples) == [(name, "train") for name in fresh]
+    assert list(samples["removed"].examples) == [(name, "was train") for name in left]
+
+
+def test_shifts_are_measured_for_numbers_and_categories(table):
     old, new = [1, 2, 2, 9], [2, 3, 9, 9, 20]
-    before = table("abcd", "abcd", size=old, genre=list("jjjr"), same=1)
-    after = table("abcde", "abcde", size=new, genre=list("jrrrp"), same=1)
+    before = table("abcd", "abcd", size=old, genre=list("jjjr"), same=1, flag=True, none=None)
+    after = table("abcde", "abcde", size=new, genre=list("jrrrp"), same=1, flag=False, none=None)
     assert [tuple(shift) for shift in compare_tables(before, after, None).shifts] == [
+        ("flag", 1, "share of False", 0, 1),
         ("genre", pytest.approx(0.55), "share of j", 0.75, 0.2),
         ("size", pytest.approx(ks_2samp(old, new).statistic), "mean", 3.5, 8.6),
     ]

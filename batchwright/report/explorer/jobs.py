@@ -55,7 +55,7 @@ def changed_rows(workspace: Workspace, name: str, since: str, change: str) -> np
     rows = compare(name, earlier, OnDisk(workspace), 0).rows
     if change not in rows:
         raise unknown("change", change, rows)
-    return rows[change]
+    return rows[change].nonzero()[0]
 
 
 def renew_file(workspace: Workspace, file: str) -> bytes | None:
@@ -71,11 +71,11 @@ def renew_file(workspace: Workspace, file: str) -> bytes | None:
                 site.names(())
             else:
                 site.renew(name)
-        if file not in folder.blocked and any(
-            file in w["blocked"] for w in folder.written.values()
-        ):
+        if isinstance(content := folder.blocked.get(file), bytes):
+            return content
+        if any(file in written["blocked"] for written in folder.written.values()):
             raise BatchwrightError(
                 f"{file} has been edited, so it is not of this build. Move it out of "
                 ".batchwright/reports to get a new one."
             )
-        return folder.blocked.get(file)
+        return None

@@ -5,12 +5,10 @@ No text of a user's ever becomes SQL. Values are bound, and columns are called b
 
 from __future__ import annotations
 
-import glob
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
@@ -19,6 +17,8 @@ import pyarrow.parquet as pq
 
 from batchwright.errors import BatchwrightError, unknown
 from batchwright.report.built_kind import kind_in, uncounted_codes
+from batchwright.report.table_file import literal
+from batchwright.store.database import connect
 from batchwright.store.outcome import Outcome
 from batchwright.workspace import Workspace
 
@@ -26,7 +26,6 @@ Cells = tuple[Any, ...]
 SHOWN_APART = ("id", "status", "code", "split", "group", "warnings")
 """The columns that every page shows in a way of its own."""
 _QUICK_CONTENT_BYTES = 50 << 20
-_MOST_THREADS = 4
 
 
 class NotValidated(BatchwrightError):
@@ -38,18 +37,7 @@ class Database:
 
     def __init__(self, workspace: Workspace) -> None:
         self._lock = threading.Lock()
-        self._connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "allow_community_extensions": False,
-                "python_enable_replacements": False,
-                "memory_limit": "256MB",
-                "threads": min(os.cpu_count() or 1, _MOST_THREADS),
-                "temp_directory": str(workspace.local_path("explorer", f"spill-{os.getpid()}")),
-            }
-        )
-        self._connection.execute("SET lock_configuration = true")
+        self._connection = connect(workspace.local_path("explorer", f"spill-{os.getpid()}"))
 
     @contextmanager
     def session(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -146,7 +134,7 @@ class ValidatedBuild:
 
     def parquet(self, path: str, numbered: bool = False) -> str:
         options = f"hive_partitioning = false, file_row_number = {numbered}"
-        return f"read_parquet({_literal(self.folder / path)}, {options})"
+        return f"read_parquet({literal(self.folder / path)}, {options})"
 
     def rows(self, places: Sequence[int], columns: Sequence[str] = ()) -> list[SampleRow]:
         """In the order of `places`."""
@@ -180,8 +168,3 @@ class ValidatedBuild:
 def numbers(places: Sequence[int]) -> str:
     """For an IN list, which DuckDB can apply while it reads."""
     return ", ".join(str(int(place)) for place in places)
-
-
-def _literal(path: Path) -> str:
-    """DuckDB takes every path for a pattern."""
-    return "'" + glob.escape(str(path)).replace("'", "''") + "'"
