@@ -132,9 +132,7 @@ class Selection:
         tests = [_contains(build.column(n), wanted, term) for n in names if build.is_text(n)]
         tests.append(self._has_finding(_contains("code || ' ' || message", wanted, term)))
         if self._view.content or build.is_content_quick:
-            # The manifest keeps each sample's spec as the second member of a JSON list. Half a
-            # surrogate pair, which a rejected record may hold, is not valid JSON to DuckDB.
-            spec = "CASE WHEN json_valid(sample) THEN (sample -> 1)::VARCHAR ELSE sample END"
+            spec = build.spec_as_json
             in_json = self._bound(json.dumps(_folded(term), ensure_ascii=False)[1:-1])
             manifest = build.parquet("manifest/samples.parquet", numbered=True)
             tests.append(
