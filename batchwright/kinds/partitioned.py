@@ -80,8 +80,9 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
         from batchwright.work.partitions import Hooks, Partitions
 
         measuring = context.at("measure")
-        hooks = (partial(hook, context=measuring) for hook in (self.measure_many, self.condense))
-        return Partitions(context.folder, context.measurer(), Hooks(*hooks))
+        measure = partial(self.measure_many, context=measuring)
+        hooks = Hooks(measure, partial(self.condense, context=measuring))
+        return Partitions(context.folder, context.measurer(), hooks)
 
     def parts(self, context: Context[SettingsT, SpecT, DataT]) -> Iterator[Part]:
         for keys, sizes, read in self.part_batches(context):

@@ -20,9 +20,11 @@ from batchwright.samples import Sample
 from batchwright.sources.signatures import Signature, signature
 from batchwright.store.hashing import digest_of
 
-_AS_JSON = ("origin", "files", "digests", "columns", "findings")
-"""These are empty where the sample has none. So is `split`."""
-_TEXTS = ("id", "digest", "split", *_AS_JSON, "spec")
+_TEXTS = ("id", "digest", "sample", "origin", "split", "files", "columns", "findings")
+"""Release 0.1 wrote the first three. Those after `origin` repeat small parts of `sample`.
+
+All but `id`, `digest` and `split` are JSON, and a cell is empty where there is nothing.
+"""
 SCHEMA = pa.schema([*((name, pa.large_string()) for name in _TEXTS), ("positional", pa.bool_())])
 _BATCH_ROWS = 4096
 PARTITION_ROWS, _PARTITION_BYTES = 4096, 4 << 20
@@ -40,17 +42,31 @@ def content_digest(sample: Sample) -> str:
 
 
 def batch_of(samples: Sequence[Sample]) -> pa.RecordBatch:
-    texts = [
-        [valid_unicode(sample.id) for sample in samples],
-        [sample.digest for sample in samples],
-        [sample.split or "" for sample in samples],
-    ]
-    for name in _AS_JSON:
-        values = (getattr(sample, name) for sample in samples)
-        texts.append([_encode(value) if value else "" for value in values])
-    texts.append([_encode(sample.spec) for sample in samples])
+    rows = list(map(_row, samples))
+    texts = (text_array([row[place] for row in rows]) for place in range(len(_TEXTS)))
     flags = flag_array(np.array([sample.positional for sample in samples], bool))
-    return pa.RecordBatch.from_arrays([*map(text_array, texts), flags], schema=SCHEMA)
+    return pa.RecordBatch.from_arrays([*texts, flags], schema=SCHEMA)
+
+
+def _row(s: Sample) -> tuple[str, ...]:
+    body = _encode([s.files, s.spec, s.split, s.columns, s.findings, s.digests, s.positional])
+    origin, *rest = (_encode(v) if v else "" for v in (s.origin, s.files, s.columns, s.findings))
+    return valid_unicode(s.id), s.digest, body, origin, s.split or "", *rest
+
+
+def renamed(batch: pa.RecordBatch, ids: Sequence[str]) -> pa.RecordBatch:
+    """With these ids. Those that differ from the batch's hold a position."""
+    is_new = list(map(str.__ne__, ids, batch["id"].to_pylist()))
+    if not any(is_new):
+        return batch
+    bodies = zip(batch["sample"].to_pylist(), is_new, strict=True)
+    columns = {
+        "id": text_array(ids),
+        "sample": text_array(f"{s.rpartition(',')[0]},true]" if new else s for s, new in bodies),
+        "positional": flag_array(np.logical_or(is_new, batch["positional"].to_pylist())),
+    }
+    arrays = [columns.get(name, batch[name]) for name in SCHEMA.names]
+    return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)
 
 
 def batches_of(samples: Iterable[Sample]) -> Iterator[pa.RecordBatch]:
@@ -75,25 +91,16 @@ def text_sizes(column: pa.Array) -> np.ndarray:
     return np.diff(offsets[column.offset : column.offset + len(column) + 1])
 
 
-def samples_in(batch: pa.RecordBatch) -> list[Sample]:
-    return list(map(_sample, *(batch[name].to_pylist() for name in SCHEMA.names)))
+def samples_in(batch: pa.RecordBatch | pa.Table) -> list[Sample]:
+    names = [name for name in _TEXTS[:4] if name in batch.column_names]
+    return list(map(_sample, *(batch[name].to_pylist() for name in names)))
 
 
-def _sample(name: str, digest: str, split: str, *rest: str) -> Sample:
-    origin, files, digests, own, findings, spec, positional = rest
-    return Sample(
-        name,
-        json.loads(files) if files else [],
-        json.loads(spec),
-        split or None,
-        json.loads(own) if own else {},
-        findings_in(findings),
-        json.loads(digests) if digests else [],
-        digest,
-        bool(positional),
-        len(spec),
-        origin_in(origin),
-    )
+def _sample(name: str, digest: str, body: str, origin: str = "") -> Sample:
+    files, spec, split, own, findings, digests, positional, *_ = json.loads(body)
+    findings = [Finding(*finding) for finding in findings]
+    fields = (files, spec, split, own, findings, digests, digest, positional)
+    return Sample(name, *fields, nbytes=len(body), origin=origin_in(origin))
 
 
 def origin_in(cell: str) -> tuple[str, str] | None:
@@ -120,9 +127,10 @@ def write_batches(batches: Iterable[pa.RecordBatch], path: Path) -> int:
 
 def _partitions(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
     # Whole numbers, so that the cuts do not depend on how the rows were batched.
-    pieces, held, full = [], 0, PARTITION_ROWS * _PARTITION_BYTES
+    pieces: list[pa.RecordBatch] = []
+    held, full = 0, PARTITION_ROWS * _PARTITION_BYTES
     for batch in batches:
-        weights = _PARTITION_BYTES + text_sizes(batch["spec"]) * PARTITION_ROWS
+        weights = _PARTITION_BYTES + text_sizes(batch["sample"]) * PARTITION_ROWS
         digests = batch["digest"].to_pylist()
         drawn = np.fromiter(map(zlib.crc32, map(str.encode, digests)), np.int64) * (full / 2**32)
         may_end, totals, start = drawn < weights, held + weights.cumsum(), 0
@@ -146,23 +154,20 @@ def partition_rows(path: Path) -> list[range]:
     return [range(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
 
-def spec_bytes(path: Path, number: int) -> int:
-    """How much a partition's specs take, without reading them."""
-    group = _metadata(path).row_group(number)
-    return int(
-        group.column(min(_TEXTS.index("spec"), group.num_columns - 1)).total_uncompressed_size
-    )
+def sample_bytes(path: Path, number: int) -> int:
+    """How much a partition's samples take, without reading them."""
+    column = _metadata(path).row_group(number).column(_TEXTS.index("sample"))
+    return int(column.total_uncompressed_size)
 
 
-def read_partition(path: Path, number: int, columns: Sequence[str] | None = None) -> pa.RecordBatch:
-    names = list(columns or SCHEMA.names)
+def read_partition(path: Path, number: int, columns: Sequence[str] = _TEXTS[:4]) -> pa.RecordBatch:
+    """By default, the columns that `samples_in` needs."""
     with pq.ParquetFile(path, metadata=_metadata(path)) as file:
-        if "sample" in file.schema_arrow.names:
-            stored = file.read_row_group(number, use_threads=False).columns
-            samples = map(_released_sample, *(column.to_pylist() for column in stored))
-            return batch_of(list(samples)).select(names)
-        group = file.read_row_group(number, names, use_threads=False)
-    return group.cast(pa.schema(map(SCHEMA.field, names))).combine_chunks().to_batches()[0]
+        if file.schema_arrow != SCHEMA:
+            samples = samples_in(file.read_row_group(number, use_threads=False))
+            return batch_of(samples).select(list(columns))
+        group = file.read_row_group(number, list(columns), use_threads=False)
+    return group.combine_chunks().to_batches()[0]
 
 
 def read_samples(path: Path) -> Iterator[Sample]:
@@ -195,11 +200,3 @@ def _metadata(path: Path) -> pq.FileMetaData:
 def _parsed_metadata(path: Path, version: Signature) -> pq.FileMetaData:
     """A large manifest's takes longer to parse than a partition to read."""
     return pq.read_metadata(path)
-
-
-def _released_sample(name: str, digest: str, body: str) -> Sample:
-    """Release 0.1 kept all but the id and the digest in one JSON list."""
-    files, spec, split, own, findings, digests, positional, *later = json.loads(body)
-    findings = [Finding(*finding) for finding in findings]
-    fields = (files, spec, split, own, findings, digests, digest, positional)
-    return Sample(name, *fields, origin=tuple(later[0]) if later else None)

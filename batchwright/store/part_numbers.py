@@ -25,6 +25,6 @@ class PartNumbers:
         numbers = stored_high.searchsorted(high)
         while (numbers < len(stored_high)).all() and (stored_high[numbers] == high).all():
             if not (later := stored_low[numbers] != low).any():
-                return numbers.astype(np.int64)
+                return np.asarray(numbers, np.int64)
             numbers += later
         raise KeyError("the index asks for a part that the encode stage did not store")

@@ -16,7 +16,8 @@ class Spool(Generic[T]):
     """Each key has a list of values. `folder` is for the file, if not the system's."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder and str(folder))  # noqa: SIM115
+        place = str(folder) if folder else None
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=place)  # noqa: SIM115
         self._offsets: dict[Hashable, list[int]] = defaultdict(list)
 
     def __enter__(self) -> Self:

@@ -206,7 +206,7 @@ class _Rows:
         results, failures = [], []
         for frame in self.table.frames(columns, self.among, at_once):
             # Great Expectations mishandles pandas' own null, but knows NaN and None.
-            given = {name: _with_numpy_nulls(frame[name]) for name in columns}
+            given: dict[str, object] = {name: _with_numpy_nulls(frame[name]) for name in columns}
             if not columns_of(rule):  # It is about the table, and may ask which columns that has.
                 blank = np.broadcast_to(False, len(frame))
                 given = {name: given.get(name, blank) for name in self.table.columns}

@@ -55,7 +55,7 @@ class Ledger:
             frame = pd.DataFrame(entries, columns=list(_TYPES)).astype(_TYPES)
             places = frame["row"].to_numpy() - chunk.start
             ids = self._table.array("id", chunk).take(places).to_pylist() if entries else []
-            frame.insert(1, "id", pd.array(ids, "str"))
+            frame.insert(1, "id", pd.Series(ids, dtype="str"))
             if entries and ORIGIN in self._table:
                 origins = self._table.array(ORIGIN, chunk).take(places).to_pylist()
                 frame["message"] = pd.array(list(map(_placed, origins, frame["message"])), "str")

@@ -37,7 +37,7 @@ class _Values:
         return arrow_array([_as_text(value) for value in values])
 
 
-def arrow_array(values: np.ndarray | list[object] | list[str]) -> pa.Array:
+def arrow_array(values: np.ndarray | Sequence[object]) -> pa.Array:
     """NaN counts as no value."""
     try:
         array = pa.array(values)

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from batchwright.findings import Severity
 from batchwright.store.documents import Verdict
 from batchwright.validation.ledger import Ledger
 from batchwright.validation.sides import MIXED, NAMES, TRAIN
@@ -16,17 +17,17 @@ class _Counts:
 
     def __init__(self, ledger: Ledger) -> None:
         self.samples: Counter[str] = Counter()
-        self.severities: dict[str, str] = {}
+        self.severities: dict[str, Severity] = {}
         self.rejected: Counter[str] = Counter()
         self.examples: dict[str, pd.Series] = {}
         """The first rejection, in the order of the samples."""
         for findings in ledger.findings():
             each = findings.drop_duplicates(["row", "code"])
-            self.samples.update(each["code"].value_counts().to_dict())
+            self.samples.update(each["code"].tolist())
             for _, one in each.drop_duplicates("code").iterrows():
                 self.severities.setdefault(one["code"], one["severity"])
             first = findings[findings["severity"] == "reject"].drop_duplicates("row")
-            self.rejected.update(first["code"].value_counts().to_dict())
+            self.rejected.update(first["code"].tolist())
             for _, one in first.drop_duplicates("code").iterrows():
                 self.examples.setdefault(one["code"], one)
 

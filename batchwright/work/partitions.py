@@ -37,8 +37,7 @@ SummaryT = TypeVar("SummaryT")
 STATES = "states.npy"
 """In the validate stage's artifact, with one of the following for each sample."""
 UNMEASURED, MEASURED, ACCEPTED = range(3)
-_LIGHT_SPEC_BYTES = 32 << 10
-_Section = str
+_LIGHT_SAMPLE_BYTES = 32 << 10
 _COLUMNS, _SUMMARY, _ARRAYS = "columns", "summary", "arrays"
 
 
@@ -122,11 +121,11 @@ class Partitions(Generic[SummaryT]):
         key = digest_of(self.measurer.cache_prefix, "\n".join(digests.to_pylist()).encode(), chosen)
         return Partition(number, rows, chosen, key)
 
-    def _path(self, key: str, section: _Section) -> Path:
+    def _path(self, key: str, section: str) -> Path:
         return partition_cache(self.measurer.workload.workspace.local) / f"{key}.{section}"
 
     def _steps(
-        self, partitions: Iterable[Partition], section: _Section, may_be_whole: bool = True
+        self, partitions: Iterable[Partition], section: str, may_be_whole: bool = True
     ) -> Iterator[_Step]:
         """One section of each. A partition's own job follows those of its single samples."""
 
@@ -168,16 +167,16 @@ class Partitions(Generic[SummaryT]):
         if not self.hooks:
             return False
         files = manifest.read_partition(self.manifest, partition.number, ["files"])["files"]
-        nbytes = manifest.spec_bytes(self.manifest, partition.number)
-        return not manifest.text_sizes(files).any() and nbytes < len(files) * _LIGHT_SPEC_BYTES
+        nbytes = manifest.sample_bytes(self.manifest, partition.number)
+        return not manifest.text_sizes(files).any() and nbytes < len(files) * _LIGHT_SAMPLE_BYTES
 
-    def _measure_here(self, partition: Partition, section: _Section) -> object:
+    def _measure_here(self, partition: Partition, section: str) -> object:
         assert self.hooks
         made = iter(self.hooks.measure(list(compress(self.samples(partition), partition.chosen))))
         outcomes = [next(made) if is_chosen else None for is_chosen in partition.chosen]
         return self._kept(partition, outcomes, section)
 
-    def _kept(self, partition: Partition, outcomes: Sequence[Outcome], section: _Section) -> object:
+    def _kept(self, partition: Partition, outcomes: Sequence[Outcome], section: str) -> object:
         """Caches every section, and gives one. With the arrays comes the summary."""
         columns = MeasuredColumns.of(outcomes)
         if section != _COLUMNS and columns.rejections:

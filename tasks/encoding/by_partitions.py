@@ -84,7 +84,7 @@ def _shards(batches: Iterable[PartBatch]) -> Iterator[list[PartBatch]]:
     shard: list[PartBatch] = []
     for batch in batches:
         start = 0
-        for end in np.flatnonzero(end_shards(batch.keys, batch.nbytes)) + 1:
+        for end in (np.flatnonzero(end_shards(batch.keys, batch.nbytes)) + 1).tolist():
             yield [*shard, _some_of(batch, slice(start, end))]
             shard, start = [], end
         if start < len(batch.keys):

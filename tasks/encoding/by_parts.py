@@ -33,7 +33,7 @@ def write_shards(context: Context, to: Destination) -> list[Path]:
 
         def parts(shard: _Shard) -> Iterator[tuple[str, np.ndarray]]:
             for key, holder in shard.items():
-                array = holder and old.get(holder, key)
+                array = old.get(holder, key) if holder else None
                 yield key, next(arrays) if array is None else array
 
         with closing(_computed(context, waiting, missing)) as arrays:

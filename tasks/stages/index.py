@@ -24,8 +24,10 @@ from batchwright.store.table import column_names, shadow_warnings, table_pieces
 
 def run(context: Context, folder: Path) -> Summary:
     kind, shards = kind_of(context), Shards(context.folder / "encode")
-    is_partitioned = isinstance(kind, PartitionedKind)
-    pieces = kind.index_pieces(context, shards) if is_partitioned else [kind.index(context, shards)]
+    if isinstance(kind, PartitionedKind):
+        pieces = kind.index_pieces(context, shards)
+    else:
+        pieces = [kind.index(context, shards)]
     names = (pd.Index(piece["split"]) for piece in table_pieces(context.folder, ["split"]))
     sample_split = np.concatenate([pd.Index(SPLITS).get_indexer(n).astype(np.int8) for n in names])
     with _Arrays(folder) as out:

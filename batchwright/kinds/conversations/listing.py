@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from batchwright import terminal
@@ -71,7 +70,7 @@ class _Listed(NamedTuple):
 
     path: Path
     checksum: str
-    count: int
+    records: int
     remarks: Remarks
 
 
@@ -94,7 +93,7 @@ def listed_batches(context: Step) -> Iterator[pa.RecordBatch]:
 
 
 def _count_of(done: tuple[ManifestFile, _Listed]) -> int:
-    return done[1].count
+    return done[1].records
 
 
 def _list_slices(
@@ -224,7 +223,4 @@ def _kept_apart(scan: ManifestScan, batch: pa.RecordBatch, twice: set[str]) -> p
     given = batch["id"].to_pylist()
     # Only an id that is repeated, or that looks like the new name of one, can be in use already.
     ids = [scan.unused_id(name) if name in twice or "#" in name else name for name in given]
-    renamed = np.array(list(map(str.__ne__, ids, given)))
-    positional = manifest.flag_array(renamed | np.array(batch["positional"].to_pylist()))
-    batch = batch.set_column(0, "id", manifest.text_array(ids))
-    return batch.set_column(batch.num_columns - 1, "positional", positional)
+    return manifest.renamed(batch, ids)
