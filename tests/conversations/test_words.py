@@ -7,8 +7,9 @@ from itertools import product
 import pytest
 
 from batchwright.kinds.conversations.profiles import words
+from batchwright.kinds.conversations.profiles.cutting import KNOWN_PATTERNS
 from batchwright.kinds.conversations.profiles.tokenizing import COMPILES, load_tokenizer
-from batchwright.kinds.conversations.profiles.words import KNOWN_PATTERNS, WordTokenizer
+from batchwright.kinds.conversations.profiles.words import WordTokenizer
 
 FRAGMENTS = [
     *[" "] * 8,
@@ -84,10 +85,12 @@ def test_ids_and_places_equal_the_tokenizers_own(name, monkeypatch):
         expected = tokenizer.encode(text, add_special_tokens=False)
         assert list(ours.ids(text)) == expected.ids, repr(text)
         if ours.locates and text:
-            start, stop = sorted(rng.sample(range(len(text) + 1), 2))
-            ids, [places] = ours.locate(text, [(start, stop)])
-            overlapping = [n for n, (a, b) in enumerate(expected.offsets) if b > start and a < stop]
-            assert list(range(len(ids))[places]) == overlapping, (text, start, stop)
+            spans = [sorted(rng.sample(range(len(text) + 1), 2)) for _ in range(2)]
+            ids, found = ours.locate(text, spans)
+            assert list(ids) == expected.ids
+            for (start, stop), places in zip(spans, found, strict=True):
+                inside = [n for n, (a, b) in enumerate(expected.offsets) if b > start and a < stop]
+                assert list(range(len(ids))[places]) == inside, (text, start, stop)
 
 
 def test_the_table_of_words_is_bounded(monkeypatch):

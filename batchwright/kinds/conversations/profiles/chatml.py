@@ -22,6 +22,7 @@ from batchwright.kinds.conversations.profiles.words import WordTokenizer
 from batchwright.kinds.conversations.records import JsonObject, Piece, Turn
 
 START, END = "<|im_start|>", "<|im_end|>"
+_ENDING = f"{END}\n"
 # Qwen2.5 and Qwen3-VL were trained on these exact words.
 _BEFORE_TOOLS = (
     "# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"
@@ -85,8 +86,21 @@ class ChatMLWriter:
         if _is_answer(turn) and not ("<think>" in turn.text and "</think>" in turn.text):
             header += self._family.empty_reasoning
 
+        if turn.untrained_spans or turn.placeholders():
+            self._write_pieces(turn, header, tokens, has_boxes)
+        else:
+            tokens.ids += self.framed(header, turn.text, _ENDING, has_boxes)
+            tokens.trained += bytes([turn.trained]) * (len(tokens.ids) - start)
+        if header not in self._headers:
+            self._headers[header] = self.ids(header)
+        own = self._headers[header]
+        stop = min(start + len(own), len(tokens.ids))
+        tokens.trained[start:stop], tokens.trained[-1] = bytes(stop - start), False
+        tokens.header_ends.append(start + common_prefix(own, tokens.ids[start:stop]))
+
+    def _write_pieces(self, turn: Turn, header: str, tokens: ChatTokens, has_boxes: bool) -> None:
         def write(opening: str, run: Sequence[Piece], ending: str) -> None:
-            ids = self.framed(opening, "".join([piece.text for piece in run]), ending, has_boxes)
+            ids = self.framed(opening, "".join(piece.text for piece in run), ending, has_boxes)
             tokens.ids += ids
             if turn.trained and turn.untrained_spans:
                 mask = loss_mask(run, ids, lambda text: self.framed(opening, text, "", has_boxes))
@@ -94,8 +108,7 @@ class ChatMLWriter:
             else:
                 tokens.trained += bytes([turn.trained]) * len(ids)
 
-        run: list[Piece] = []
-        opening = header
+        opening, run = header, list[Piece]()
         for piece in turn.pieces():
             if piece.kind == "text":
                 run.append(piece)
@@ -103,13 +116,7 @@ class ChatMLWriter:
             write(opening, run, "")
             tokens.slots.append((len(tokens.ids), piece.kind))
             opening, run = "", []
-        write(opening, run, f"{END}\n")
-        if header not in self._headers:
-            self._headers[header] = self.ids(header)
-        own = self._headers[header]
-        stop = min(start + len(own), len(tokens.ids))
-        tokens.trained[start:stop], tokens.trained[-1] = bytes(stop - start), False
-        tokens.header_ends.append(start + common_prefix(own, tokens.ids[start:stop]))
+        write(opening, run, _ENDING)
 
     @cached_property
     def _encode_literally(self) -> Encode:
