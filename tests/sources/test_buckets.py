@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 
@@ -222,6 +223,22 @@ def test_unchanged_archives_are_not_opened_again_though_the_cache_has_lost_them(
         store.downloads.clear()
         build(tmp_path, name, "manifest")
         assert not store.downloads
+
+
+def test_tables_in_a_bucket_are_read(local, store, tmp_path):
+    song = next((local[0] / "raw/midi").rglob("*.mid")).read_bytes()
+    store.put("songs/a.mid", song)
+    store.put("songs/rows.parquet", pd.DataFrame({"midi": [song]}).to_parquet())
+    (tmp_path / "splits.csv").write_text("file,split\na.mid,test\n")
+    for name in ("a/1_B02.png", "a/1_B03.png", "b/1_B02.png", "b/1_B03.png"):
+        store.put(f"pairs/{name}", picture(1))
+    store.put("pairs/t.csv", f"before,after\na/1_*.png,{store.url}/pairs/b/1_*.png\n".encode())
+    midi = {"kind": "midi", "listing": "splits.csv", "embedded": True}
+    build(tmp_path, "m", "manifest", source=f"{store.url}/songs", **midi)
+    build(tmp_path, "c", "manifest", source=f"{store.url}/pairs/t.csv", kind="change")
+    songs, [pair] = (list(Context.load(Workspace(tmp_path), name).samples()) for name in "mc")
+    assert [(one.id, one.split) for one in songs] == [("a.mid", "test"), ("rows.parquet:0", None)]
+    assert len(pair.files) == 4 and all(pair.digests)
 
 
 def test_refused_credentials_are_named_and_not_repeated(store, tmp_path):

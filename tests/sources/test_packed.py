@@ -13,6 +13,7 @@ import pytest
 import rasterio
 from PIL import Image
 
+from batchwright.context import Context
 from batchwright.errors import SourceError
 from batchwright.kinds.change.reading.files import Files
 from batchwright.kinds.change.reading.rasters import gdal
@@ -213,6 +214,13 @@ def test_webdataset_shards_build_as_a_manifest_does(local, tmp_path):
     assert content_hashes(tmp_path, "packed") == content_hashes(tmp_path, "plain")
     added, found = new_entry(Workspace(tmp_path), "new", tmp_path / "shards", None, {})
     assert added["kind"] == "conversations" and "8 records" in found.summary
+    context = Context.load(Workspace(tmp_path), "packed")
+    blocks = KIND.show_source(next(context.samples()), [], context)
+    assert {"Picture", "Excerpt"} == {type(block).__name__ for block in blocks}
+    (tmp_path / "out").mkdir()
+    KIND.export(context, "train", tmp_path / "out", None)
+    exported, _ = listed(tmp_path / "out")
+    assert exported and all(sample.files and not sample.findings for sample in exported)
 
 
 def test_scenes_are_found_in_a_folder_of_archives(tmp_path):

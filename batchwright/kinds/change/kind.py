@@ -60,7 +60,7 @@ class ChangeKind(Kind[ChangeSettings, SceneSpec, Measured]):
         ),
         "loader": ("augment",),
     }
-    revisions: ClassVar[Mapping[str, int]] = {"manifest": 4, "columns": 3}
+    revisions: ClassVar[Mapping[str, int]] = {"manifest": 4, "columns": 4}
     weight_methods = (*weights.METHODS, weights.BY_CLASS)
     histograms = ("changed_share", "pixels", "frames")
 

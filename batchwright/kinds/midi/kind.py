@@ -82,7 +82,8 @@ class MidiKind(Kind[MidiSettings, PieceSpec, np.ndarray]):
                 context.workspace.resolve(settings.listing).resolve(),
                 context.root.resolve(),
             )
-            name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
+            is_inside = str(path).startswith(prefix := f"{root}/")  # Either may be a URL.
+            name = str(path).removeprefix(prefix) if is_inside else path.name
             listing = name, context.input("listing").read_bytes()
         limits, column = settings.limits.for_listing(), settings.midi_column
         samples = list_samples(
