@@ -21,7 +21,7 @@ from batchwright.sources import archives
 from batchwright.sources.blocks import (
     BLOCK_BYTES,
     SMALL_BYTES,
-    Blocks,
+    CachedBlocks,
     block_name,
     cached,
     keep,
@@ -159,9 +159,9 @@ class _OpenZip(zipfile.ZipFile):
             file.close()
 
 
-def _blocks(tree: ArchiveTree, place: int | None, size: int) -> Blocks:
+def _blocks(tree: ArchiveTree, place: int | None, size: int) -> CachedBlocks:
     identity = f"{tree.identity} at {place}"
-    return Blocks(identity, size, _Unpacker(identity, partial(tree.stream, place)).fetch)
+    return CachedBlocks(identity, size, _Unpacker(identity, partial(tree.stream, place)).fetch)
 
 
 _reused = PerProcess(_Reused)

@@ -72,7 +72,7 @@ def block_name(identity: str, number: int) -> str:
     return f"{identity}#{number}"
 
 
-class Blocks:
+class CachedBlocks:
     """`identity` names one version of a file, and `fetch(start, stop)` gives a range of it."""
 
     def __init__(self, identity: str, size: int, fetch: Callable[[int, int], bytes]) -> None:

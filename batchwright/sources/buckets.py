@@ -13,7 +13,7 @@ from typing import IO
 import fsspec
 
 from batchwright.errors import BatchwrightError, SourceError
-from batchwright.sources.blocks import SMALL_BYTES, Blocks, ranged_file
+from batchwright.sources.blocks import SMALL_BYTES, CachedBlocks, ranged_file
 from batchwright.sources.remote import ObjectMissing, Remote
 from batchwright.sources.trees import FOLDER, KnownFiles, Stamp, joined, version_of
 
@@ -73,8 +73,10 @@ class Bucket:
         # At once, since a decoder might take a fault of the network for one of the file.
         return io.BytesIO(ranged_file(stamp[0], self._blocks(name, stamp).read_at).read())
 
-    def _blocks(self, name: str, stamp: Stamp) -> Blocks:
-        return Blocks(ascii((self._url, name, stamp)), stamp[0], partial(self._fetch, name, stamp))
+    def _blocks(self, name: str, stamp: Stamp) -> CachedBlocks:
+        return CachedBlocks(
+            ascii((self._url, name, stamp)), stamp[0], partial(self._fetch, name, stamp)
+        )
 
     def _fetch(self, name: str, stamp: Stamp, start: int, stop: int) -> bytes:
         """Bytes of another version must never be kept under this one's signature."""

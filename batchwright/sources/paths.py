@@ -123,7 +123,7 @@ def outermost(path: str) -> str:
 def path_at(text: str | Path) -> Path:
     """A `Path` for what lies on disk, and otherwise a `VirtualPath`, which reads like one."""
     if isinstance(text, VirtualPath):
-        return text
+        return cast("Path", text)
     if is_url(text := str(text)):
         store, name = split_url(text)
         return cast("Path", VirtualPath(f"{store}/{name}" if name else store))
