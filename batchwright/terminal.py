@@ -58,7 +58,7 @@ def progress(
     A terminal gets a bar, and a log gets an occasional line. If an item stands for many samples,
     `weight` gives their number, and `total` counts samples too.
     """
-    started, done = time.monotonic(), 0
+    started, done, first = time.monotonic(), 0, None
     next_look, next_line = started, started + _SECONDS_BETWEEN_LINES
     with _bar(total) as draw:
         if draw:
@@ -69,7 +69,10 @@ def progress(
             done += count
             if (now := time.monotonic()) < next_look:
                 continue
-            next_look, news = now + _SECONDS_BETWEEN_LOOKS, _news(label, done, total, now - started)
+            # The first item also waited for the workers to start, so the rate counts from its end.
+            first = first or (now, done)
+            rate = (done - first[1]) / (now - first[0]) if now - first[0] >= 1 else 0
+            next_look, news = now + _SECONDS_BETWEEN_LOOKS, _news(label, done, total, rate)
             if draw:
                 draw(done, news)
             if now >= next_line:
@@ -85,12 +88,14 @@ def share_done(line: str) -> float | None:
     return done / total
 
 
-def _news(label: str, done: int, total: int | None, seconds: float) -> str:
-    rate = done / seconds if seconds else 0
-    speed = f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second"
-    if not total or not rate or done > total:
-        return f"{label}: {done:,}, {speed}"
-    return f"{label}: {done:,} of {total:,}, {speed}, {duration((total - done) / rate)} left"
+def _news(label: str, done: int, total: int | None, rate: float) -> str:
+    left = total - done if total and done <= total else None
+    words = [f"{done:,} done" if left is None else f"{done:,} of {total:,}"]
+    if rate:
+        words.append(f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second")
+        if left is not None:
+            words.append(f"{duration(left / rate)} left")
+    return f"{label}: {', '.join(words)}"
 
 
 @contextmanager

@@ -26,7 +26,9 @@ from benchmarks import REAL_DATA, Result
 
 TOKENIZER = REAL_DATA / "conversations" / "golden" / "tokenizer.json"
 FEW, MANY, RECORDS, ROUNDS = 3, 30, 40, 3
-SHARD_BYTES, SIDE = 2 * 10**9, 1024
+SHARD_BYTES = 2 * 10**9
+SIDE = 512
+"""Of a picture. Every run reads a few batches to check them, so larger pictures cost more."""
 
 
 def seconds_of(root: Path, command: str) -> float:
@@ -109,7 +111,7 @@ def one_more_picture(root: Path, count: int) -> tuple[int, np.ndarray]:
 def large_shards(folder: Path, nbytes: int = SHARD_BYTES) -> Result:
     _, (fixed, _) = one_more_picture(folder / "tiny", 2)
     size, (asked, fetched) = one_more_picture(folder / "large", -(-nbytes // (3 * SIDE**2)))
-    read = max(asked - fixed, fetched) / 1e6
+    read = float(max(asked - fixed, fetched)) / 1e6
     remark = f"asked for: {(asked - fixed) / 1e6:,.0f} MB; from disk: {fetched / 1e6:,.0f} MB"
     return Result("Read to add one picture", "the shards", read, size / 1e6, "MB", 10, remark)
 

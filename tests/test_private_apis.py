@@ -140,7 +140,8 @@ def test_dvc_gives_a_file_by_its_hash(repo, tmp_path):
         config["core"]["remote"], config["remote"]["far"] = "far", {"url": str(tmp_path / "far")}
     repo.push("in.dvc")
     files, md5 = StoredFiles(Workspace(tmp_path)), hashlib.md5(b"in").hexdigest()
-    assert files.from_cache(md5) == files.from_remote(md5) == b"in"
+    fetched = files.download(md5, tmp_path / "fetched")
+    assert files.in_cache(md5).read_bytes() == fetched.read_bytes() == b"in"
 
 
 PREFECT = """

@@ -26,7 +26,13 @@ def test_a_log_gets_the_count_the_rate_and_the_time_left(capsys):
 
 def test_without_a_total_there_is_still_a_rate(capsys):
     list(terminal.progress("ab", "c: listing"))
-    assert capsys.readouterr().err == "c: listing: 2, 0.17 a second\n"
+    assert capsys.readouterr().err == "c: listing: 2 done, 0.17 a second\n"
+
+
+def test_the_wait_for_the_first_item_does_not_slow_the_estimate(monkeypatch, capsys):
+    monkeypatch.setattr(terminal.time, "monotonic", iter([0, 60, 70]).__next__)
+    list(terminal.progress("ab", "c", 3))
+    assert capsys.readouterr().err == "c: 1 of 3\nc: 2 of 3, 0.1 a second, 10 s left\n"
 
 
 def test_the_flow_hears_of_progress_that_a_terminal_shows_as_a_bar(tmp_path, monkeypatch, capsys):

@@ -23,18 +23,6 @@ class StoredFiles:
         except DvcException as error:
             raise BatchwrightError(f"DVC cannot open the workspace: {error}") from None
 
-    def from_cache(self, md5: str) -> bytes | None:
-        path = Path(self._repo.cache.local.oid_to_path(md5))
-        return path.read_bytes() if path.is_file() else None
-
-    def from_remote(self, md5: str) -> bytes | None:
-        """None if there is no default remote. Each type of remote raises errors of its own."""
-        if not self._repo.config["core"].get("remote"):
-            return None
-        with set_loggers_level(logging.CRITICAL):
-            stored = self._repo.cloud.get_remote_odb().get(md5)
-            return bytes(stored.fs.cat_file(stored.path))
-
     def in_cache(self, md5: str) -> Path | None:
         path = Path(self._repo.cache.local.oid_to_path(md5))
         return path if path.is_file() else None
