@@ -81,7 +81,8 @@ class Batcher(ABC):
 
     def _with_dummies(self, item: Mapping[str, object], kinds: Sequence[str]) -> OpenItem:
         """They go after the text, where they can change no other token's state."""
-        joined, dummy = lazy_copy(item), self._dummy(kinds)
+        joined: OpenItem = lazy_copy(item)
+        dummy = self._dummy(kinds)
         dummy["attention_mask"][:] = False
         for key in ("input_ids", "attention_mask", "labels", *self._token_keys):
             joined[key] = torch.cat([joined[key], dummy.pop(key)])

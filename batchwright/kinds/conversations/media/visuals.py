@@ -96,7 +96,8 @@ class HeldPictures:
 
     def of(self, visual: Visual) -> list[Image.Image] | None:
         """What `pictures` would give, or None unless all of that is held."""
-        keys = [(source, frame) for source in visual.sources for frame in visual.frames or [None]]
+        frames: list[int | None] = [*visual.frames] or [None]
+        keys = [(source, frame) for source in visual.sources for frame in frames]
         if all(key in self._pictures for key in keys):
             return [self._pictures[key] for key in keys]
         return None

@@ -88,7 +88,7 @@ def _cuts_at_spaces(description: _Description) -> bool:
     if last["type"] != "ByteLevel" or last.get("add_prefix_space", True):
         return False
     patterns = [step for step in splits if step["type"] != "Digits"]
-    # ByteLevel's own pattern is GPT-2's, of which all that is said of the known ones is true.
+    # ByteLevel's own pattern is GPT-2's, which is as safe to cut as the known ones.
     return all(map(_is_known, patterns)) and bool(patterns or last.get("use_regex", True))
 
 

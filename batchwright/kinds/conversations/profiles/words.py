@@ -70,7 +70,9 @@ class WordTokenizer:
         sections = self._cuts.added.split(text)
         ids = self._ids_of_sections(sections)
         waiting = sorted({edge for span in spans for edge in span}, reverse=True)
-        ended, begun, start, before = {}, {}, 0, 0  # By position, how many tokens have done so.
+        ended: dict[int, int] = {}  # By position, how many tokens have done so.
+        begun: dict[int, int] = {}
+        start = before = 0
         for number, section in enumerate(sections):
             if waiting and waiting[-1] < start + len(section):
                 words = iter([section]) if number % 2 else (m[0] for m in _WORD.finditer(section))
