@@ -5,12 +5,10 @@ import gzip
 import lzma
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import IO, cast
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _OPENERS: dict[bytes, Callable[[IO[bytes]], object]] = {
