@@ -22,7 +22,7 @@ _AXES = PART["shape"].shape[0]
 _RECORDS_HELD = 1 << 17
 
 
-class Written(NamedTuple):
+class WrittenShard(NamedTuple):
     """A shard, and the digests that would otherwise each take another reading of it."""
 
     path: Path
@@ -38,7 +38,7 @@ def end_shards(keys: np.ndarray, nbytes: np.ndarray) -> np.ndarray:
     return drawn < (nbytes + PART.itemsize) / MEAN_SHARD_BYTES
 
 
-def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]]) -> Written:
+def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]]) -> WrittenShard:
     partial, records, checksums = folder / f"{uuid.uuid4().hex}.partial", [], []
     digest, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     with partial.open("wb", buffering=1 << 20) as file:
@@ -62,7 +62,7 @@ def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray
         write(recipe.encode() + len(records).to_bytes(_COUNT_BYTES, "little"))
     ordered = np.array(checksums, CHECKSUM)[np.lexsort((footer["key"], footer["offset"]))]
     path = partial.replace(folder / f"{digest.hexdigest()}{SUFFIX}")
-    return Written(path, md5.hexdigest(), ordered.tobytes())
+    return WrittenShard(path, md5.hexdigest(), ordered.tobytes())
 
 
 def read_footer(shard: Path) -> tuple[str, np.ndarray]:

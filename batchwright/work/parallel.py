@@ -7,11 +7,13 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from batchwright.errors import BatchwrightError, UsageError
 from batchwright.samples import Sample
+from batchwright.sources.urls import is_url
 from batchwright.store.file_index import FileIndex, Signature, hash_file, signature
 from batchwright.work.machine import available_cores
 from batchwright.workspace import Workspace
@@ -134,11 +136,18 @@ class Runner(ExitStack, Generic[T]):
                 if digest != scanned[path]:
                     raise changed_meanwhile(path)
                 chunk.signatures[path] = found
+            if any(map(is_url, scanned)):
+                chunk.calls = [self._pinned(job, job.call, chunk) for job in chunk.jobs if job.call]
             if not self.workers:
                 self.workers = _start_workers(self._workload)
                 self.callback(self.workers.close)
             chunk.future = self.workers.submit(chunk.calls)
         return chunk
+
+    def _pinned(self, job: Job[T], call: Call, chunk: _Chunk[T]) -> Call:
+        """Each process lists a bucket for itself, and a worker may see a later version than we."""
+        paths = paths_of(job.sample, self._workload.root) if job.sample else []
+        return partial(_if_as_seen, {p: chunk.signatures[p] for p in filter(is_url, paths)}, call)
 
     def _finished(self, chunk: _Chunk[T]) -> list[Job[T]]:
         if chunk.calls and self.workers:
@@ -151,6 +160,13 @@ class Runner(ExitStack, Generic[T]):
             fitting = int(len(outcomes) * _CHUNK_SECONDS / max(seconds, 1e-6))
             self._calls_a_chunk = max(1, min(fitting, 2 * self._calls_a_chunk, _CHUNK_CALLS))
         return chunk.jobs
+
+
+def _if_as_seen(signatures: dict[str, Signature], call: Call) -> object:
+    for path, seen in signatures.items():
+        if signature(path) != seen:
+            raise changed_meanwhile(path)
+    return call()
 
 
 def paths_of(sample: Sample, root: Path) -> list[str]:

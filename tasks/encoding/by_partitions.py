@@ -12,7 +12,7 @@ from batchwright import terminal
 from batchwright.context import Context
 from batchwright.kinds.partitioned import PartBatch
 from batchwright.store.existing_shards import OldParts, short_keys
-from batchwright.store.shard_writer import Written, end_shards, write_shard
+from batchwright.store.shard_writer import WrittenShard, end_shards, write_shard
 from batchwright.store.spool import Spool
 from batchwright.tasks.encoding.destination import Destination
 from batchwright.work.guarded import restart_clock
@@ -53,7 +53,7 @@ def write_shards(context: Context, batches: Iterable[PartBatch], to: Destination
         with closing(run_jobs(jobs, context.workload())) as stream:
             done = (job for some in stream for job in some)
             for job in terminal.progress(done, label, total, lambda job: counts[job.tag]):
-                if not isinstance(job.outcome, Written):
+                if not isinstance(job.outcome, WrittenShard):
                     raise failed_again("A sample", job.outcome)
                 paths[job.tag] = to.noted(job.outcome)
     return [paths[number] for number in sorted(paths)]
@@ -97,7 +97,7 @@ def _some_of(batch: PartBatch, places: np.ndarray | slice) -> PartBatch:
     return PartBatch(batch.keys[places], batch.nbytes[places], batch.read)
 
 
-def _write(folder: Path, recipe: str, stretches: Sequence[_Stretch]) -> Written:
+def _write(folder: Path, recipe: str, stretches: Sequence[_Stretch]) -> WrittenShard:
     old = OldParts()
 
     def parts() -> Iterator[tuple[str, np.ndarray]]:

@@ -11,7 +11,7 @@ from batchwright.store.checksums import checksum_cache
 from batchwright.store.existing_shards import ExistingShards
 from batchwright.store.file_index import FileIndex
 from batchwright.store.hashing import digest_of
-from batchwright.store.shard_writer import Written
+from batchwright.store.shard_writer import WrittenShard
 
 _WORTH_SAYING_BYTES = 10**6
 
@@ -26,7 +26,7 @@ class Destination(ExitStack):
         self._checksums = self.enter_context(checksum_cache(context.workspace))
         self.existing = ExistingShards(folder, self.recipe, self._sha256.digest)
 
-    def noted(self, written: Written) -> Path:
+    def noted(self, written: WrittenShard) -> Path:
         """Spares the record, DVC and the loader stage their own readings of a new shard."""
         path = written.path
         self._sha256.note({str(path): path.stem})

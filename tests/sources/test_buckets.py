@@ -22,6 +22,7 @@ from batchwright.sources.folders import walk
 from batchwright.sources.paths import forget_listings, path_at, signature
 from batchwright.sources.remote import AccessRefused
 from batchwright.testing import build, configure
+from batchwright.work.parallel import Job, run_jobs
 from batchwright.workspace import Workspace
 from batchwright.workspace.adding import new_entry
 from batchwright.workspace.checking import load_settings
@@ -138,6 +139,16 @@ def test_an_object_that_is_replaced_after_the_listing_is_not_read(store, size):
     store.put("a", NOISE[:size])
     forget_listings()
     assert path.read_bytes() == NOISE[:size]
+
+
+def test_a_worker_does_not_read_a_later_version_than_the_scan_saw(store, tmp_path):
+    store.put("raw/a.txt", b"Old")
+    build(tmp_path, "t", "manifest", **TEXT | {"source": f"{store.url}/raw"})
+    context = Context.load(Workspace(tmp_path), "t")
+    store.put("raw/a.txt", b"New")
+    job = Job(None, (context.root / "a.txt").read_bytes, sample=next(context.samples()))
+    with pytest.raises(BatchwrightError, match="changed during the run"):
+        list(run_jobs([job], context.workload()))
 
 
 def test_the_cache_is_bounded_and_its_damage_is_harmless(store, tmp_path, monkeypatch):
