@@ -1,6 +1,7 @@
-"""Cuts a stream into lists that fit in memory."""
+"""Handles a stream in pieces that fit in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,3 +19,15 @@ def batched(items: Iterable[T], size: int, weigh: Callable[[T], int]) -> Iterato
             batch, nbytes = [], 0
     if batch:
         yield batch
+
+
+def consume_behind(consume: Callable[[T], object], items: Iterable[T]) -> None:
+    """Consumes each item in another thread, while this one makes the next."""
+    with ThreadPoolExecutor(1) as thread:
+        last = None
+        for item in items:
+            if last:
+                last.result()
+            last = thread.submit(consume, item)
+        if last:
+            last.result()

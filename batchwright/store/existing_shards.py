@@ -10,7 +10,7 @@ import numpy as np
 from batchwright.store.shard_writer import SUFFIX, read_footer
 from batchwright.store.shards import array_in, map_file
 
-_SHARDS_OPEN = 8
+_SHARDS_OPEN = 4
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 1], np.uint64)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchwright.chunks import batched
+from batchwright.chunks import batched, consume_behind
 from batchwright.findings import Finding
 from batchwright.samples import Sample
 from batchwright.sources.signatures import Signature, signature
@@ -116,13 +116,10 @@ def write_samples(samples: Iterable[Sample], path: Path) -> int:
 
 
 def write_batches(batches: Iterable[pa.RecordBatch], path: Path) -> int:
-    count = 0
     options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
     with pq.ParquetWriter(path, SCHEMA, **options) as writer:
-        for pieces in _partitions(batches):
-            writer.write_batch(partition := pa.concat_batches(pieces))
-            count += len(partition)
-    return count
+        consume_behind(writer.write_batch, map(pa.concat_batches, _partitions(batches)))
+    return int(pq.read_metadata(path).num_rows)
 
 
 def _partitions(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:

@@ -2,6 +2,7 @@
 
 import filecmp
 import hashlib
+import struct
 import uuid
 import zlib
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,8 @@ MEAN_SHARD_BYTES = 32 << 20
 SUFFIX = ".shard"
 _ALIGNMENT, _RECIPE_BYTES, _COUNT_BYTES = 64, 32, 8
 _AXES = PART["shape"].shape[0]
+_RECORD = struct.Struct(f"<32sIQ4sB{_AXES}I")
+"""One `PART`."""
 _RECORDS_HELD = 1 << 17
 
 
@@ -39,7 +42,7 @@ def end_shards(keys: np.ndarray, nbytes: np.ndarray) -> np.ndarray:
 
 
 def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]]) -> WrittenShard:
-    partial, records, checksums = folder / f"{uuid.uuid4().hex}.partial", [], []
+    partial, records, checksums = folder / f"{uuid.uuid4().hex}.partial", bytearray(), bytearray()
     digest, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     with partial.open("wb", buffering=1 << 20) as file:
 
@@ -51,16 +54,18 @@ def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray
         offset = 0
         for key, array in parts:
             array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-            shape = (*array.shape, *[0] * (_AXES - array.ndim))
-            records.append((key, 0, offset, array.dtype.str, array.ndim, shape))
-            checksums.append(checksum_of(array))
+            shape = array.shape + (0,) * (_AXES - array.ndim)
+            records += _RECORD.pack(
+                key.encode(), 0, offset, array.dtype.str.encode(), array.ndim, *shape
+            )
+            checksums += checksum_of(array)
             padding = -array.nbytes % _ALIGNMENT
             write(array.reshape(-1).view(np.uint8).data)
             write(bytes(padding))
             offset += array.nbytes + padding
-        write((footer := np.array(records, PART)).tobytes())
-        write(recipe.encode() + len(records).to_bytes(_COUNT_BYTES, "little"))
-    ordered = np.array(checksums, CHECKSUM)[np.lexsort((footer["key"], footer["offset"]))]
+        write((footer := np.frombuffer(records, PART)).tobytes())
+        write(recipe.encode() + len(footer).to_bytes(_COUNT_BYTES, "little"))
+    ordered = np.frombuffer(checksums, CHECKSUM)[np.lexsort((footer["key"], footer["offset"]))]
     path = partial.replace(folder / f"{digest.hexdigest()}{SUFFIX}")
     return WrittenShard(path, md5.hexdigest(), ordered.tobytes())
 

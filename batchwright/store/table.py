@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from batchwright.chunks import consume_behind
 from batchwright.errors import BatchwrightError, unknown
 from batchwright.store.artifact import RECORD, read_record
 from batchwright.store.places import Detached, dataset_folder, locate
@@ -30,8 +31,8 @@ def write_pieces(pieces: Iterable[pa.Table], path: Path) -> None:
     """There is at least one, and all have the same columns and types."""
     first = next(others := iter(pieces))
     with pq.ParquetWriter(path, first.schema, compression="zstd", store_schema=False) as writer:
-        for piece in filter(len, chain([first], others)):
-            writer.write_table(piece.combine_chunks())
+        joined = (piece.combine_chunks() for piece in chain([first], others) if len(piece))
+        consume_behind(writer.write_table, joined)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
