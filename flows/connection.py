@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -145,12 +145,16 @@ def find_server(workspace: Workspace) -> Served | None:
 
 
 @contextmanager
-def connected(workspace: Workspace, server: Served | None) -> Iterator[None]:
-    """To `server`, or else to a temporary one."""
+def connected(
+    workspace: Workspace,
+    server: Served | None,
+    meanwhile: AbstractContextManager[None] | None = None,
+) -> Iterator[None]:
+    """To `server`, or else to a temporary one. `meanwhile` is entered while that one starts."""
     with ExitStack() as stack:
         stack.enter_context(chdir(workspace.root))  # Prefect reads its settings files from there.
         if server is None:
-            stack.enter_context(_temporary_server())
+            stack.enter_context(_temporary_server(meanwhile))
         elif server.api_url:
             use_server(server.api_url, password_file(workspace).read_text().strip())
         import_pipeline()
@@ -159,10 +163,11 @@ def connected(workspace: Workspace, server: Served | None) -> Iterator[None]:
 
 
 @contextmanager
-def _temporary_server() -> Iterator[None]:
+def _temporary_server(meanwhile: AbstractContextManager[None] | None = None) -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory(prefix="batchwright-") as name,
         PrefectServer(Path(name)) as server,
+        ExitStack() as stack,
     ):
         password = f"batchwright:{secrets.token_urlsafe(24)}"
         use_server(server.url, password)
@@ -173,10 +178,12 @@ def _temporary_server() -> Iterator[None]:
         # Nobody can read this server's history or logs, and keeping them takes seconds.
         for service in ("TASK_RUN_RECORDER", "EVENT_PERSISTER", "TRIGGERS"):
             settings[f"PREFECT_SERVER_SERVICES_{service}_ENABLED"] = "false"
-        server.start("temporary", settings)
+        server.start("bare" if is_migrated else "temporary", settings)
         os.environ[TEMPORARY_VARIABLE] = os.environ["PREFECT_API_URL"]
         os.environ["PREFECT_LOGGING_TO_API_ENABLED"] = "false"
         import_pipeline()
+        if meanwhile:  # Any sooner, it would take a share of the server's core.
+            stack.enter_context(meanwhile)
         server.wait_until_ready()
         if not is_migrated:
             keep_empty_database(database)

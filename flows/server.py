@@ -34,7 +34,10 @@ class PrefectServer:
             self._process.kill()  # SQLite loses nothing that it has committed.
             self._process.wait()
 
-    def start(self, lifetime: Literal["temporary", "lasting"], settings: Mapping[str, str]) -> None:
+    def start(
+        self, lifetime: Literal["bare", "temporary", "lasting"], settings: Mapping[str, str]
+    ) -> None:
+        """A bare server is a temporary one that only answers requests, from a ready database."""
         descriptor = self._socket.fileno()
         module = "batchwright.flows.server_process"
         with self._log.open("wb") as log:

@@ -9,7 +9,7 @@ import socket
 import sqlite3
 import sys
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from batchwright.work.lifetime import end_with
 
@@ -38,10 +38,12 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = create_app(ephemeral=lifetime == "temporary", final=True)
+    app = create_app(ephemeral=lifetime != "lasting")
     gc.freeze()
     gc.enable()
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="on"))
+    # Start-up migrates the database, and starts services that poll for as long as the run lasts.
+    lifespan: Literal["on", "off"] = "off" if lifetime == "bare" else "on"
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan=lifespan))
     server.run([socket.socket(fileno=descriptor)])
 
 

@@ -35,7 +35,7 @@ def forking_stages() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def preparing_stages() -> Iterator[None]:
-    """Starts the process now, so that it does its imports while Prefect does its own."""
+    """Starts the process now, so that it does its imports while Prefect's server starts."""
     with _forking_process(STAGES[:2]) as variables:
         token = _OPEN.set(variables)
         try:

@@ -65,7 +65,7 @@ class StageParent:
         self._import_for(request.stage)
         fork = multiprocessing.get_context("fork").Process(target=self._run, args=[request])
         fork.start()
-        if request.stage == "index":  # From here on, the stages leave a core idle.
+        if request.stage in ("encode", "index"):  # They leave a core idle for part of their time.
             self._import_for("loader")
         fork.join()
         return fork.exitcode or 0

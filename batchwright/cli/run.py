@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import chdir, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -109,9 +109,7 @@ def _run_flow(
     if server is None and has_nothing_to_do(workspace, chosen, everything=not names):
         return {}, {}, 0
     terminal.say("Starting Prefect.")
-    # A lasting server also hears of runs with nothing to do, which need no stage's libraries.
-    preparing = nullcontext() if server else preparing_stages()
-    with chdir(workspace.root), preparing, connected(workspace, server):
+    with connected(workspace, server, meanwhile=preparing_stages()):
         from batchwright.flows.pipeline import RunFailed, pipeline
 
         try:

@@ -1,6 +1,7 @@
 """Has DVC run one of our stages without reading or copying the files that it left as they were."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from batchwright.dvc_adapter.inventory import files_in
 from batchwright.sources.signatures import signature
 from batchwright.store.file_index import FileIndex
 from batchwright.workspace import Workspace
+
+_LARGE_BYTES, _COPIES_AT_ONCE = 1 << 20, 4
 
 
 class _OwnStage(PipelineStage):
@@ -43,11 +46,20 @@ class _OwnStage(PipelineStage):
             before = md5s.look_up(self._files())
             entries = {p: self.repo.cache.local.oid_to_path(m) for p, (m, _) in before.items() if m}
             new = sha256s.look_up(p for p, entry in entries.items() if not Path(entry).exists())
+            self._copy_side_by_side({before[path][0]: path for path in new})
             super().commit(allow_missing, filter_info, **options)
             # A hard link changes only a file's ctime. After any other change, it is read again.
             kept = [path for path in new if _is_same_file(before[path][1], signature(path))]
             md5s.note({name: before[path][0] for path in kept for name in (path, entries[path])})
             sha256s.note({path: new[path][0] for path in kept})
+
+    def _copy_side_by_side(self, paths: dict[str, str]) -> None:
+        """Adds the large ones of these files, by MD5, to a cache of copies. DVC uses one thread."""
+        cache = self.repo.cache.local
+        large = [md5 for md5, path in paths.items() if Path(path).stat().st_size > _LARGE_BYTES]
+        if len(large) > 1 and cache.cache_types[0] in ("reflink", "copy"):
+            with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
+                list(threads.map(lambda md5: cache.add(paths[md5], self.repo.fs, md5), large))
 
     def _files(self) -> Iterator[str]:
         return files_in(out.fs_path for out in self.outs)

@@ -54,7 +54,6 @@ def quick_runs(home):
 
             Graph.run = announced
             pipeline.forking_stages = lambda: nullcontext(forking)
-            import_module("batchwright.tasks.forking").preparing_stages = nullcontext
             connection.find_server = lambda workspace: None
             connection._temporary_server = nullcontext
             return cli.main(["run", "--workers", "1"])

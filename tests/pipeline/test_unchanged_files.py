@@ -9,7 +9,7 @@ import pytest
 from dvc.repo import Repo
 from dvc_data.hashfile import hash as dvc_hashing
 
-from batchwright.dvc_adapter import open_graph
+from batchwright.dvc_adapter import open_graph, own_stage
 from batchwright.dvc_adapter.inventory import matches_inventory
 from batchwright.flows.shortcut import has_nothing_to_do
 from batchwright.sources.signatures import signature
@@ -59,13 +59,15 @@ def test_a_new_shard_is_not_hashed_by_dvc_or_read_back_from_its_cache(
 
         monkeypatch.setattr(module, name, spy)
 
+    monkeypatch.setattr(own_stage, "_LARGE_BYTES", 0)  # So that they are copied in threads.
     use_cache(recorded, cache_type)
     write_texts(recorded / "raw", 13)
     read = []
     spy_on(dvc_hashing, "file_md5")
     run_steps(recorded)
     (shard,) = recorded.glob("data/built/t/encode/*.shard")
-    assert str(shard) not in read
+    assert str(shard) not in read and not damaged_entries(recorded)
+    assert entry_of(recorded, shard).exists()
 
     spy_on(file_index, "hash_file")
     run_steps(recorded)
