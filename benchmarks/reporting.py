@@ -27,7 +27,7 @@ import pyarrow.parquet as pq
 from benchmarks import Result
 
 SAMPLE_COUNT, FEW, NAME = 3_000_000, 1000, "conversations"
-_GROUP_ROWS = 100_000
+_GROUP_ROWS = 1 << 16
 COMMANDS = (["report", NAME], ["diff", "--dataset", NAME])
 
 

@@ -3,7 +3,8 @@
 import filecmp
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -56,15 +57,20 @@ class Changes:
         return bool(self.settings or self.shifts or any(s.count for s in self.samples.values()))
 
 
-def compare(name: str, old: Version, new: Version, limit: int | None) -> Changes:
+def compare(
+    name: str, old: Version, new: Version, limit: int | None, known: Changes | None = None
+) -> Changes:
     """Lists at most `limit` samples of each sort. With 0 it only counts, and finds no shifts.
 
-    One of the versions may lack the dataset.
+    One of the versions may lack the dataset. `known` is what an earlier call gave for the same
+    two tables, so that only the settings need comparing.
     """
     has_old, has_new = old.is_validated(name), new.is_validated(name)
     before = TableFile(old.file(name, "validate/samples.parquet")) if has_old else None
     after = TableFile(new.file(name, "validate/samples.parquet")) if has_new else None
-    changes = compare_tables(before, after, limit)
+    changes = (
+        replace(known, settings={}) if known is not None else compare_tables(before, after, limit)
+    )
     if has_old and has_new:
         # Settings that only a scan reads are known from params.yaml, which a version may lack.
         as_written = name in old.entries and name in new.entries
@@ -74,12 +80,22 @@ def compare(name: str, old: Version, new: Version, limit: int | None) -> Changes
     return changes
 
 
+def have_one_table(name: str, first: Version, second: Version) -> bool:
+    files = (version.file(name, "validate/samples.parquet") for version in (first, second))
+    return _are_equal(*files)
+
+
+def _are_equal(file: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # It goes by a file's size and time alone.
+    return filecmp.cmp(file, other, shallow=False)
+
+
 def compare_tables(before: TableFile | None, after: TableFile | None, limit: int | None) -> Changes:
-    is_same = bool(before and after and filecmp.cmp(before.path, after.path, shallow=False))
+    is_same = bool(before and after and _are_equal(before.path, after.path))
     was, now = _places(before), _places(after)
     if is_same:
         nowhere = np.zeros(len(now), bool)
-        found = Matching(np.arange(len(now)), nowhere.view(np.uint8), nowhere)
+        found = Matching(np.arange(len(now), dtype=np.int32), nowhere.view(np.uint8), nowhere)
     else:
         found = match(before, after) if before and after else Matching.of_none(len(was), len(now))
     is_kept, earlier = found.how != NEW, np.append(was, np.int8(-1))[found.partners]

@@ -7,7 +7,7 @@ import numpy as np
 from batchwright.report.table_file import TableFile
 
 SAME, RENUMBERED, CHANGED, NEW = range(4)
-_ROWS_AT_ONCE = 1 << 19
+_ROWS_AT_ONCE = 1 << 18
 
 
 class Matching(NamedTuple):
@@ -20,7 +20,9 @@ class Matching(NamedTuple):
 
     @classmethod
     def of_none(cls, before: int, after: int) -> "Matching":
-        return cls(np.full(after, -1), np.full(after, NEW, np.uint8), np.ones(before, bool))
+        return cls(
+            np.full(after, -1, np.int32), np.full(after, NEW, np.uint8), np.ones(before, bool)
+        )
 
 
 def match(before: TableFile, after: TableFile) -> Matching:
@@ -39,11 +41,11 @@ def _pair_equal_keys(found: Matching, how: int, old: np.ndarray, new: np.ndarray
         both = slice(min(len(old), len(new)))
         stays = old[both] == new[both]
         found.how[both][stays], found.is_removed[both] = SAME, ~stays
-        np.copyto(found.partners[both], np.arange(both.stop), where=stays)
+        np.copyto(found.partners[both], np.arange(both.stop, dtype=np.int32), where=stays)
     is_new = found.how == NEW
     # Equal keys fall into the same portion, so that only one portion at a time is sorted.
     count = min(max(found.is_removed.sum(), is_new.sum()) // _ROWS_AT_ONCE + 1, 255)
-    portions = [keys.astype(np.uint16) % np.uint16(count) for keys in (old, new)]
+    portions = [(keys.astype(np.uint16) % count).astype(np.uint8) for keys in (old, new)]
     for portion in range(count):
         olds = _by_key(old, found.is_removed & (portions[0] == portion))
         news = _by_key(new, is_new & (portions[1] == portion))
@@ -57,5 +59,10 @@ def _pair_equal_keys(found: Matching, how: int, old: np.ndarray, new: np.ndarray
 
 
 def _by_key(keys: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
+    """The wanted rows by key, and then by row. A stable sort of them all takes far longer."""
     rows = np.flatnonzero(is_wanted)
-    return rows[keys[rows].argsort(kind="stable")]
+    rows = rows[keys[rows].argsort()]
+    repeats = np.flatnonzero(np.diff(keys[rows]) == 0)
+    tied = np.union1d(repeats, repeats + 1)
+    rows[tied] = rows[tied][np.lexsort((rows[tied], keys[rows[tied]]))]
+    return rows

@@ -11,7 +11,7 @@ from batchwright.kinds.base import Kind, get_kind
 from batchwright.report.balance import balance_of
 from batchwright.report.built_kind import kind_in
 from batchwright.report.cards import Card
-from batchwright.report.changes import TITLES, Changes, compare, setting_text
+from batchwright.report.changes import TITLES, Changes, compare, have_one_table, setting_text
 from batchwright.report.expectations import in_words, limits_of
 from batchwright.report.findings import finding_groups
 from batchwright.report.gate import all_results
@@ -68,7 +68,11 @@ def dataset_page(
         for since, old in (("previous", previous), ("commit", committed)):
             with section(since):
                 if old and old.is_validated(name):
-                    changes[since] = compare(name, old, now, _CHANGES_LISTED)
+                    # Usually the previous build is the one that was committed.
+                    known = changes.get("previous")
+                    if known is not None and not (previous and have_one_table(name, old, previous)):
+                        known = None
+                    changes[since] = compare(name, old, now, _CHANGES_LISTED, known)
     if outcome.complete:
         with section("previews"):
             built = Built(workspace, name)
