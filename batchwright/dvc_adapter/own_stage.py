@@ -10,7 +10,7 @@ from dvc.stage.decorators import rwlocked
 from dvc_data.hashfile.hash_info import HashInfo
 
 from batchwright.dvc_adapter.inventory import files_in
-from batchwright.sources.signatures import signature
+from batchwright.sources.paths import signature
 from batchwright.store.file_index import FileIndex
 from batchwright.workspace import Workspace
 

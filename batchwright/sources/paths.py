@@ -33,6 +33,9 @@ from batchwright.sources.urls import is_url, split_url
 _ARCHIVE_ENDS = re.compile(f"(?:{'|'.join(map(re.escape, archives.SUFFIXES))})/", re.IGNORECASE)
 _IDLE_SECONDS, _COPIES_KEPT = 300, 16
 
+Signature = Stamp | None
+"""It tells cheaply whether a file may have changed."""
+
 
 class _Trees:
     """What this process has listed. A server that has been idle lists it again."""
@@ -102,7 +105,7 @@ def _text_of(path: Path | VirtualPath) -> str:
     return path.text if isinstance(path, VirtualPath) else str(path)
 
 
-def signature(path: str) -> Stamp | None:
+def signature(path: str) -> Signature:
     """None if there is nothing at `path`. The size is -1 for anything but a plain file."""
     if (stamp := _stamp(path)) == FOLDER and (found := _found_in(path)):
         # Like the time of a folder on disk, it changes when a file comes or goes.

@@ -9,8 +9,7 @@ from typing import IO
 
 from batchwright.sources import archives
 from batchwright.sources.folders import walk
-from batchwright.sources.paths import below, inside
-from batchwright.sources.signatures import Signature, signature
+from batchwright.sources.paths import Signature, below, inside, signature
 from batchwright.terminal import counted
 
 _TYPES_NAMED = 6

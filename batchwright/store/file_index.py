@@ -11,8 +11,7 @@ from typing import Self
 
 from batchwright.errors import is_machine_fault
 from batchwright.sources.folders import CLOCK_TICK_NS
-from batchwright.sources.paths import path_at
-from batchwright.sources.signatures import Signature, signature
+from batchwright.sources.paths import Signature, path_at, signature
 from batchwright.sources.urls import is_url
 from batchwright.store.cache import Cache
 from batchwright.workspace import Workspace

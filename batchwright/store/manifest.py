@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from batchwright.chunks import batched, consume_behind
 from batchwright.findings import Finding
 from batchwright.samples import Sample
-from batchwright.sources.signatures import Signature, signature
+from batchwright.sources.paths import Signature, signature
 from batchwright.store.hashing import digest_of
 
 _TEXTS = ("id", "digest", "sample", "origin", "split", "files", "columns", "findings")

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 from batchwright.sources.blocks import CACHE_BYTES, cache_limit
 from batchwright.sources.folders import CLOCK_TICK_NS
-from batchwright.sources.paths import outermost
-from batchwright.sources.signatures import Signature, signature
+from batchwright.sources.paths import Signature, outermost, signature
 from batchwright.sources.source import files_on_disk
 from batchwright.sources.urls import is_url
 from batchwright.stages import STAGES

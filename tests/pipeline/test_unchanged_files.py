@@ -12,7 +12,7 @@ from dvc_data.hashfile import hash as dvc_hashing
 from batchwright.dvc_adapter import open_graph, own_stage
 from batchwright.dvc_adapter.inventory import matches_inventory
 from batchwright.flows.shortcut import has_nothing_to_do
-from batchwright.sources.signatures import signature
+from batchwright.sources.paths import signature
 from batchwright.store import file_index
 from batchwright.workspace import Workspace
 from batchwright.workspace.params import read_yaml
