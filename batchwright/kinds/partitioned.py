@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Generic, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeGuard
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from batchwright.work.partitions import Condensed, Partitions
 
 SummaryT = TypeVar("SummaryT", default=object)
+_FOR_MANY = {
+    "scan": "scan_batches",
+    "measure": "measure_many",
+    "relate": "relate_columns",
+    "parts": "part_batches",
+    "index": "index_pieces",
+}
 
 
 class PartBatch(NamedTuple):
@@ -40,7 +47,8 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
     """Each hook does for many samples what one of `Kind` does for one, and must agree with it.
 
     The stages then never hold an object for each sample, and skip the partitions that have not
-    changed. The last type argument is that of a partition's summary.
+    changed. Where a subclass overrides only the hook for one, they call that hook instead. The last
+    type argument is that of a partition's summary.
     """
 
     @abstractmethod
@@ -80,8 +88,8 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
         from batchwright.work.partitions import Hooks, Partitions
 
         measuring = context.at("measure")
-        measure = partial(self.measure_many, context=measuring)
-        hooks = Hooks(measure, partial(self.condense, context=measuring))
+        many = self.measure_many if does_many(self, "measure") else self._measure_each
+        hooks = Hooks(partial(many, context=measuring), partial(self.condense, context=measuring))
         return Partitions(context.folder, context.measurer(), hooks)
 
     def parts(self, context: Context[SettingsT, SpecT, DataT]) -> Iterator[Part]:
@@ -91,10 +99,35 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
 
     def index(self, context: Context[SettingsT, SpecT, DataT], shards: Shards) -> Index:
         last = (pieces := list(self.index_pieces(context, shards)))[-1]
+        splits = [one.split for one in pieces if one.split is not None]
         return replace(
             last,
             ids=[name for one in pieces for name in one.ids],
             sample=np.concatenate([one.sample for one in pieces]),
+            split=np.concatenate(splits) if splits else None,
             arrays={n: np.concatenate([one.arrays[n] for one in pieces]) for n in last.arrays},
             tables={n: np.concatenate([one.tables[n] for one in pieces]) for n in last.tables},
         )
+
+    def _measure_each(
+        self, samples: Sequence[Sample[SpecT]], context: Context[SettingsT, SpecT, DataT]
+    ) -> list[Measurement[DataT] | Rejected]:
+        from batchwright.work.guarded import restart_clock
+
+        outcomes: list[Measurement[DataT] | Rejected] = []
+        for sample in samples:
+            restart_clock()
+            try:
+                outcomes.append(self.measure(sample, context))
+            except Rejected as fault:
+                outcomes.append(fault)
+        return outcomes
+
+
+def does_many(kind: object, hook: str) -> TypeGuard[PartitionedKind]:
+    """Whether the kind has a partner of this hook for many samples, which no override outdates."""
+    if not isinstance(kind, PartitionedKind):
+        return False
+    names = {hook, _FOR_MANY[hook]}
+    nearest = next(own for own in map(vars, (kind, *type(kind).__mro__)) if names & own.keys())
+    return _FOR_MANY[hook] in nearest

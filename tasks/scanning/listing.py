@@ -9,7 +9,7 @@ import pyarrow as pa
 from batchwright.chunks import batched
 from batchwright.context import Context
 from batchwright.kinds.base import kind_of
-from batchwright.kinds.partitioned import PartitionedKind
+from batchwright.kinds.partitioned import does_many
 from batchwright.samples import Sample
 from batchwright.store.file_index import FileIndex, hash_file
 from batchwright.store.manifest import batch_of, content_digest, samples_in, text_sizes
@@ -38,7 +38,7 @@ def listed(context: Context, files: FileIndex, memo: ScanMemo) -> Iterator[pa.Re
         return batch_of(samples)
 
     with Runner[str](context.workload()) as runner:
-        if isinstance(kind := kind_of(context), PartitionedKind):
+        if does_many(kind := kind_of(context), "scan"):
             for batch in kind.scan_batches(context):
                 yield batch if text_sizes(batch["digest"]).all() else hashed(samples_in(batch))
         else:

@@ -12,7 +12,7 @@ import pandas as pd
 from batchwright.context import Context
 from batchwright.errors import UsageError
 from batchwright.kinds.base import kind_of
-from batchwright.kinds.partitioned import PartitionedKind
+from batchwright.kinds.partitioned import does_many
 from batchwright.samples import SPLITS, Index
 from batchwright.store.array_files import ArrayWriter
 from batchwright.store.documents import Summary
@@ -24,7 +24,7 @@ from batchwright.store.table import column_names, shadow_warnings, table_pieces
 
 def run(context: Context, folder: Path) -> Summary:
     kind, shards = kind_of(context), Shards(context.folder / "encode")
-    if isinstance(kind, PartitionedKind):
+    if does_many(kind, "index"):
         pieces = kind.index_pieces(context, shards)
     else:
         pieces = [kind.index(context, shards)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from batchwright.context import Context
 from batchwright.kinds.base import Kind, kind_of
-from batchwright.kinds.partitioned import PartitionedKind
+from batchwright.kinds.partitioned import PartitionedKind, does_many
 from batchwright.store.array_files import ArrayWriter
 from batchwright.store.documents import Summary
 from batchwright.store.hashing import write_json
@@ -54,7 +54,7 @@ def run(context: Context, folder: Path) -> Summary:
 
 
 def _relate(context: Context) -> Relate:
-    if isinstance(kind := kind_of(context), PartitionedKind):
+    if does_many(kind := kind_of(context), "relate"):
         return lambda sketches: kind.relate_columns(sketches, context)
     return at_once(lambda sketches: kind.relate(sketches, context))
 

@@ -76,7 +76,10 @@ class Conversations(PartitionedKind[ConversationSettings, Record, Measured, Reco
     def scan(self, context: Step) -> Iterator[Sample[Record]]:
         from batchwright.store.manifest import samples_in
 
-        return (sample for batch in self.scan_batches(context) for sample in samples_in(batch))
+        for batch in self.scan_batches(context):
+            for sample in samples_in(batch):
+                sample.digest = ""  # A subclass may yet change the record.
+                yield sample
 
     def scan_batches(self, context: Step) -> Iterator[pa.RecordBatch]:
         from batchwright.kinds.conversations.listing import listed_batches
