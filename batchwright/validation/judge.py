@@ -34,6 +34,8 @@ _BY_ROW = re.compile(
     r"|expect_(multicolumn_sum_to_equal|select_column_values_to_be_unique_within_record)"
 )
 """These judge each row by itself, so chunks add up. Any other gets its own columns whole."""
+_OF_THE_TABLE = re.compile(r"expect_(table_|column_to_exist)")
+"""These may ask which columns the table has, and in what order."""
 
 
 def judge(
@@ -202,12 +204,14 @@ class _Rows:
         """Whether it holds, the rows that fail it, and the value observed."""
         named = {*columns_of(rule), *condition_words(rule)}
         columns = [name for name in self.table.columns if name in named]
-        at_once = _CHUNKS_AT_ONCE if _BY_ROW.fullmatch(rule.type) else len(self.table.chunks)
+        # A condition may compare each row with all the others, as in `notes > notes.mean()`.
+        is_by_row = _BY_ROW.fullmatch(rule.type) and not rule.kwargs.get("row_condition")
+        at_once = _CHUNKS_AT_ONCE if is_by_row else len(self.table.chunks)
         results, failures = [], []
         for frame in self.table.frames(columns, self.among, at_once):
             # Great Expectations mishandles pandas' own null, but knows NaN and None.
             given: dict[str, object] = {name: _with_numpy_nulls(frame[name]) for name in columns}
-            if not columns_of(rule):  # It is about the table, and may ask which columns that has.
+            if _OF_THE_TABLE.match(rule.type):
                 blank = np.broadcast_to(False, len(frame))
                 given = {name: given.get(name, blank) for name in self.table.columns}
             shown = pd.DataFrame(given, frame.index, copy=False)

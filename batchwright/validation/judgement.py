@@ -47,7 +47,10 @@ def _words(condition: object) -> Iterator[str]:
         yield from ("".join(groups) for groups in _IN_CONDITION.findall(condition))
     elif isinstance(condition, dict):
         for key, inner in condition.items():
-            yield from () if key == "parameter" else _words(inner)
+            if key == "name":
+                yield str(inner)
+            elif key != "parameter":
+                yield from _words(inner)
     elif isinstance(condition, list):
         yield from (word for inner in condition for word in _words(inner))
 

@@ -1,9 +1,16 @@
+from functools import partial
+
+import numpy as np
+import pandas as pd
 import pytest
 
 import batchwright as bw
 from batchwright.errors import BatchwrightError, UsageError
+from batchwright.settings import Expectation
 from batchwright.store.outcome import Outcome
 from batchwright.testing import build
+from batchwright.validation import chunked_table, judge
+from batchwright.validation.ledger import Ledger
 from batchwright.workspace import Workspace
 from tests.support.texts import TEXT, findings, validated, write_texts
 
@@ -66,6 +73,25 @@ def test_an_own_expectation_of_the_whole_table_fails_the_dataset(tmp_path):
     _expecting(tmp_path, "expect_column_mean_to_be_between", column="characters", min_value=100)
     (failure,) = Outcome.read(Workspace(tmp_path), "t").verdict["failures"]
     assert "expect_column_mean_to_be_between" in failure and "5.66" in failure
+
+
+def test_an_expectation_sees_every_column_and_row_that_it_asks_about(monkeypatch):
+    monkeypatch.setattr(chunked_table, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(judge, "_CHUNKS_AT_ONCE", 1)
+
+    def outcome(name, **kwargs):
+        rule = Expectation(type=f"expect_{name}", kwargs=kwargs)
+        (result,) = judge.judge(table, np.ones(4, bool), [], {0: rule}, ledger).results
+        return result["success"], [one["id"] for one in result["examples"]]
+
+    with chunked_table.ChunkedTable(4) as table, Ledger(table, {}, {}) as ledger:
+        table.put_frame(pd.DataFrame({"id": list("abcd"), "n": [1, 2, 8, 9], "my n": range(4)}))
+        assert outcome("table_columns_to_match_ordered_list", column_list=["id", "n"])[0] is False
+        assert outcome("column_to_exist", column="n", column_index=1)[0] is True
+        never = partial(outcome, "column_values_to_be_null", column="id")
+        assert never(row_condition="n > n.mean()", condition_parser="pandas")[1] == ["c", "d"]
+        named = {"type": "comparison", "column": {"name": "my n"}, "operator": "==", "parameter": 1}
+        assert never(row_condition=named)[1] == ["b"]
 
 
 def test_own_expectations_can_judge_splits_and_groups(tmp_path):
