@@ -29,7 +29,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def save_value(path: Path, value: object) -> None:
     content = pickle.dumps(value, 5)
-    with replacing(path) as file:
+    # Another process may be trimming the folder.
+    with suppress(FileNotFoundError), replacing(path) as file:
         file.write(_checksum(path, content))
         file.write(content)
 

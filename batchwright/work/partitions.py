@@ -7,6 +7,7 @@ that decode files go to the workers a few at a time, and are cached one by one a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -23,7 +24,7 @@ from batchwright.store.cache_files import load_value, save_value
 from batchwright.store.hashing import digest_of
 from batchwright.store.measured import MeasuredColumns, Outcome
 from batchwright.store.shards import map_array
-from batchwright.work.guarded import DecoderFailed
+from batchwright.work.guarded import DecoderFailed, restart_clock
 from batchwright.work.measuring import (
     Measurer,
     failed_again,
@@ -31,7 +32,7 @@ from batchwright.work.measuring import (
     remember,
     sample_jobs,
 )
-from batchwright.work.parallel import CHUNK_BYTES, Job, run_jobs
+from batchwright.work.parallel import CHUNK_BYTES, Job, run_jobs, unchanged
 
 SummaryT = TypeVar("SummaryT")
 STATES = "states.npy"
@@ -172,7 +173,12 @@ class Partitions(Generic[SummaryT]):
 
     def _measure_here(self, partition: Partition, section: str) -> object:
         assert self.hooks
-        made = iter(self.hooks.measure(list(compress(self.samples(partition), partition.chosen))))
+        samples = list(compress(self.samples(partition), partition.chosen))
+        with ExitStack() as watched:
+            for sample in (one for one in samples if one.files):
+                restart_clock()
+                watched.enter_context(unchanged(sample, self.measurer.workload.root))
+            made = iter(self.hooks.measure(samples))
         outcomes = [next(made) if is_chosen else None for is_chosen in partition.chosen]
         return self._kept(partition, outcomes, section)
 

@@ -11,6 +11,7 @@ import batchwright as bw
 from batchwright.context import Context
 from batchwright.kinds.conversations import KIND, listing
 from batchwright.store import manifest, shard_writer
+from batchwright.store.built import Built
 from batchwright.tasks.cleaning import trim_caches
 from batchwright.tasks.running import run_stage
 from batchwright.testing import artifact_hashes, build
@@ -19,20 +20,7 @@ from batchwright.workspace import Workspace
 from tests.conversations.helpers import SMALL, noise, record, write_lines
 from tests.conversations.reading import samples_in
 
-WORDS = [
-    "north",
-    "river",
-    "stone",
-    "paper",
-    "window",
-    "garden",
-    "silver",
-    "yellow",
-    "market",
-    "letter",
-    "bridge",
-    "candle",
-]
+WORDS = ["north", "river", "stone", "paper", "window", "garden", "silver", "market", "letter"]
 
 
 def records(count):
@@ -76,7 +64,8 @@ def test_slices_list_what_one_reading_does(tmp_path, tokenizer, monkeypatch, end
     (source := tmp_path / "a.jsonl").write_bytes(("\ufeff" + ending.join(lines)).encode())
     root = build(tmp_path / "w", "d", through="manifest", **settings_for(source, tokenizer))
     for _ in ("cached", "read"):
-        listed = list(KIND.scan(context := Context.load(Workspace(root), "d").at("manifest")))
+        batches = KIND.scan_batches(context := Context.load(Workspace(root), "d").at("manifest"))
+        listed = [one for batch in batches for one in manifest.samples_in(batch)]
         assert len(cached(root, "listings/d/*.listed")) > 5
         for one, whole in zip(listed, samples_in(source), strict=True):
             whole.digest = manifest.content_digest(whole)
@@ -157,6 +146,27 @@ def test_an_image_is_decoded_once_and_again_only_if_its_pixels_were_lost(tmp_pat
     run_stage(Context.load(Workspace(once), "d"), "encode")
     with pytest.raises(bw.BatchwrightError, match=r"1\.png changed during the run"):
         run_stage(Context.load(Workspace(twice), "d"), "encode")
+    # A worker that measures its partition again must not cache what the changed file shows.
+    noise(9, 96).save(tmp_path / "1.png")
+    next(twice.glob(".batchwright/cache/partitions/*.arrays")).unlink()
+    with pytest.raises(bw.BatchwrightError, match=r"1\.png changed during the run"):
+        run_stage(Context.load(Workspace(twice), "d"), "encode")
     (tmp_path / "1.png").write_bytes(original)
     assert artifact_hashes(build(once, "d")) == artifact_hashes(build(twice, "d"))
     assert not list(once.glob(".batchwright/scratch/parts/*"))
+
+
+def test_a_subclass_is_asked_through_the_hooks_that_it_overrides(tmp_path, tokenizer, monkeypatch):
+    (package := tmp_path / "subclassed-0.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: subclassed\nVersion: 0\n")
+    point = "[batchwright.kinds]\nsubclassed = tests.conversations.subclassed\n"
+    (package / "entry_points.txt").write_text(point)
+    monkeypatch.syspath_prepend(tmp_path)
+    source = write_lines(tmp_path / "a.jsonl", [record(id=number) for number in range(4)])
+    settings = settings_for(source, tokenizer, kind="subclassed", split={"valid": 0})
+    table = bw.sample_table("d", root := build(tmp_path / "w", "d", **settings))
+    assert table["code"][0] == "bad_record" and list(table["said"][1:]) == [3, 6, 9]
+    assert list(table["group"][1:]) == ["1", "2", "1"] and table["digest"].is_unique
+    built = Built(Workspace(root), "d")
+    assert built.shards[built.tables["extra"][0]].tolist() == [0, 1, 2]
+    assert list(bw.open_dataset("d", "train", root).lengths) == list(table["tokens"][1:])

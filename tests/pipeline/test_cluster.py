@@ -8,10 +8,14 @@ from distributed import LocalCluster
 
 from batchwright.errors import BatchwrightError
 from batchwright.kinds.base import get_kind
-from batchwright.testing import artifact_hashes, build
+from batchwright.kinds.conversations import listing
+from batchwright.kinds.conversations.demo import write_tokenizer
+from batchwright.store import manifest, shard_writer
+from batchwright.testing import artifact_hashes, build, configure
 from batchwright.work import cluster as cluster_module
 from batchwright.work.cluster import ClusterWorkers
 from batchwright.work.parallel import SCHEDULER_VARIABLE, WORKERS_VARIABLE
+from tests.conversations.helpers import SMALL, noise, record, write_lines
 from tests.support.commands import call, eventually, free_port
 from tests.support.texts import FRAGILE, write_texts
 
@@ -67,6 +71,30 @@ def test_one_worker_two_and_a_cluster_that_loses_one_build_the_same(cluster, tmp
     assert killed
     assert cluster.scheduler.n_tasks > 5
     assert results[0] == results[1] == results[2]
+
+
+def test_a_cluster_lists_measures_and_stores_partitions_as_one_machine_does(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(listing, "SLICE_BYTES", 3000)
+    monkeypatch.setattr(manifest, "PARTITION_ROWS", 24)
+    monkeypatch.setattr(shard_writer, "MEAN_SHARD_BYTES", 8000)
+    records = [record(f"Question {number}?") for number in range(100)]
+    for number in range(3):
+        noise(number).save(tmp_path / f"{number}.png")
+        records.append(record("<image>", image=f"{number}.png"))
+    write_tokenizer(tokenizer := tmp_path / "tokenizer.json", ["Question? Hi."])
+    source = write_lines(tmp_path / "a.jsonl", records)
+    settings = {"kind": "conversations", "source": source, "tokenizer": tokenizer, "profile": SMALL}
+    expected = artifact_hashes(build(tmp_path / "here", "d", "weights", **settings))
+
+    monkeypatch.setenv(SCHEDULER_VARIABLE, cluster.scheduler_address)
+    root = configure(tmp_path / "dask", "d", **settings)
+    for stage in ("manifest", "validate", "encode"):
+        before = cluster.scheduler.n_tasks
+        build(root, "d", stage)
+        assert cluster.scheduler.n_tasks > before + 2
+    assert artifact_hashes(build(root, "d", "weights")) == expected
 
 
 def test_an_unreachable_scheduler_and_an_empty_cluster_are_named(monkeypatch):

@@ -103,7 +103,8 @@ def _list_slices(
         slices = [one for file in scan.parts.files for one in _slices(file, files)]
     cache = context.workspace.local / "cache" / "listings" / context.name
     read = context.all_settings.model_dump(mode="json", include=_settings_read(context))
-    situation = __version__, dict(context.kind.revisions), read, scan.parts.is_folder
+    revisions = context.revision("manifest"), dict(context.kind.revisions)
+    situation = __version__, revisions, read, scan.parts.is_folder
     keys = [digest_of(*situation, _identity(one)) for one in slices]
     is_shared_out = len(slices) > 1 and sum(one.nbytes for one in slices) > SLICE_BYTES
 
