@@ -15,6 +15,7 @@ from batchwright.findings import Finding
 from batchwright.kinds.base import kind_of
 from batchwright.samples import Sample
 from batchwright.sources.paths import below
+from batchwright.sources.urls import masked
 from batchwright.store.hashing import sha256_file
 from batchwright.store.manifest import read_sample
 from batchwright.workspace import Workspace
@@ -47,7 +48,7 @@ def source_blocks(
     try:
         with explained():
             for block in kind_of(context).show_source(sample, findings, context):
-                blocks.append(block)
+                blocks.append(_without_secrets(block))
     except Rejected as fault:
         if all(fault.message not in finding.message for finding in findings):
             blocks.append(Remark(fault.message))
@@ -74,6 +75,11 @@ def thumbnail_of(workspace: Workspace, name: str, row: int) -> bytes | str:
     return next((block.text[:1000] for block in blocks if isinstance(block, Excerpt)), "")
 
 
+def _without_secrets(block: SourceBlock) -> SourceBlock:
+    """A record may hold a signed URL, and a report is passed around."""
+    return block._replace(text=masked(block.text)) if isinstance(block, Excerpt) else block
+
+
 def _unwrapped(block: SourceBlock) -> SourceBlock:
     return block.block if isinstance(block, Faulty) else block
 
@@ -90,7 +96,7 @@ def _stored_thumbnail(workspace: Workspace, name: str, row: int) -> bytes | None
 def _listing_of(sample: Sample) -> Iterator[Excerpt]:
     if sample.spec:
         text = json.dumps(sample.spec, indent=1, ensure_ascii=False)
-        yield Excerpt("As the scan listed it", text[:_LONGEST_SPEC])
+        yield Excerpt("As the scan listed it", masked(text)[:_LONGEST_SPEC])
 
 
 def _changed_files(sample: Sample, root: Path) -> Iterator[Remark]:

@@ -1,4 +1,4 @@
-"""The URLs that a setting may hold."""
+"""The URLs that a setting may hold, and the secrets that any URL may."""
 
 import posixpath
 import re
@@ -7,11 +7,23 @@ from batchwright.errors import UsageError
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _PINNED = re.compile(r"hf://(?:[^/@]+/){0,2}[^/@]+@[0-9a-f]{40}(?=/|$)")
-_WITH_SECRET = re.compile(r"[^/]+//[^/]*:.*@|.*\?.*=")
+# A name without a password may be a token, except in Azure's `container@account`.
+_WITH_SECRET = re.compile(r"[^/]+//[^/]*:.*@|https?://[^/]*@|.*\?.*=", re.IGNORECASE)
+_SECRETS = re.compile(
+    r"""(://)([^/\s"'@]{1,2000})(?=@)"""
+    r"""|([?&][\w.-]{0,40}(?:sig|token|key|secret|credential|passw|auth|hmac)[\w.-]{0,40}=)"""
+    r"""([^&\s"'\\]+)""",
+    re.IGNORECASE,
+)
 
 
 def is_url(text: str) -> bool:
     return _URL.match(text) is not None
+
+
+def masked(text: str) -> str:
+    """With stars for the passwords, tokens and signatures of its URLs. It keeps its length."""
+    return _SECRETS.sub(lambda m: (m[1] or m[3]) + "*" * len(m[2] or m[4]), text)
 
 
 def check_url(url: str, setting: str) -> None:
@@ -35,6 +47,8 @@ def split_url(url: str) -> tuple[str, str]:
                 "hf://datasets/OWNER/NAME@COMMIT/FOLDER."
             )
         store = pinned[0]
+    elif scheme == "file":
+        raise UsageError(f"{url} is on this machine. Give its path, without file://.")
     elif not rest.partition("/")[0]:
         raise UsageError(f"{url} names no bucket. Write it as {scheme}://BUCKET/FOLDER.")
     return store, posixpath.normpath(f"///{url[len(store) :]}")[1:]

@@ -31,7 +31,7 @@ from batchwright.sources.source import (
     open_source,
 )
 from batchwright.sources.text import decode_text
-from batchwright.sources.urls import is_url
+from batchwright.sources.urls import is_url, masked
 from batchwright.terminal import counted
 
 # Notes for people, and the files of a workspace that shares the folder.
@@ -254,7 +254,7 @@ class SceneFiles:
         if not path:
             return None
         if is_url(path):
-            path = path.removeprefix(f"{self.root}/")
+            path = masked(path.removeprefix(f"{self.root}/"))
         if is_url(path) or not self.exists(path := posixpath.normpath(path)):
             raise SourceError(
                 f"{setting} names {path}, which is not in {self.root}. Give its path from there."

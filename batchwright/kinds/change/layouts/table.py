@@ -14,7 +14,7 @@ from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.samples import SPLITS, Sample, split_named
 from batchwright.sources.matching import spelling
 from batchwright.sources.tables import Columns, MissingColumn, read_side_table
-from batchwright.sources.urls import is_url
+from batchwright.sources.urls import is_url, masked
 from batchwright.terminal import counted
 
 _OWN = (*ROLES, "id", "split")
@@ -106,7 +106,7 @@ def _files(listing: SceneFiles, cell: object) -> list[str]:
     if cell is None or not (text := str(cell).strip()):
         return []
     if is_url(text):  # Only what lies beside the table is fetched.
-        text = text.removeprefix(f"{listing.root}/")
+        text = masked(text.removeprefix(f"{listing.root}/"))
     for path in (text, spelling(text)):
         if listing.exists(path):
             return [posixpath.normpath(path)]

@@ -17,7 +17,7 @@ from batchwright.kinds.conversations.manifests.packed_media import PackedMedia
 from batchwright.kinds.conversations.records import excerpt
 from batchwright.sources.paths import below, is_file, path_at, signature
 from batchwright.sources.source import as_folder
-from batchwright.sources.urls import is_url
+from batchwright.sources.urls import is_url, masked
 
 _DRIVE = re.compile(r"[A-Za-z]:/")
 _FOLDERS_SEARCHED, _SEARCHES = 300, 20
@@ -73,8 +73,8 @@ class MediaRoot:
             return path
         raise Rejected(
             "remote_media",
-            f"{excerpt(url, 120)} is a URL outside the media root, so it is not fetched. Download "
-            "it into the media root and give its path, or set media_root to its bucket.",
+            f"{excerpt(masked(url), 120)} is a URL outside the media root, so it is not fetched. "
+            "Download it into the media root and give its path, or set media_root to its bucket.",
         )
 
     def missing(self, path: str, packed: bool = True) -> str:
