@@ -8,18 +8,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import IO
+from typing import IO, Any
 
 import fsspec
 
 from batchwright.errors import BatchwrightError, SourceError
 from batchwright.sources.blocks import SMALL_BYTES, CachedBlocks, ranged_file
-from batchwright.sources.remote import ObjectMissing, Remote
+from batchwright.sources.remote import ObjectMissing, Remote, time_limit
 from batchwright.sources.trees import FOLDER, KnownFiles, Stamp, joined, version_of
 
 # As GCS, S3, Azure and the Hugging Face hub call it, and then what plainer stores offer.
 _VERSIONS = ("generation", "ETag", "etag", "blob_id", "mtime", "created")
+# These list all below a folder at once. Others' `find` passes over a folder that it cannot list.
+_FLAT_STORES = ("gs://", "gcs://", "az://", "abfs://", "hf://")
 _SINGLE_LOOKS, _FOLDERS_LOOKED_INTO = 3, 16
+_PAGE_BYTES = 500_000
 
 _Details = Mapping[str, object]
 
@@ -147,31 +150,43 @@ class Bucket:
     def _stamps(self, folder: str, deep: bool) -> dict[str, Stamp]:
         stamps: dict[str, Stamp] = {}
         listing = self._s3_pages if self._url.startswith("s3://") else self._listing
-        with suppress(ObjectMissing):
+        try:
             for name, details in listing(folder, deep):
                 # A console makes a folder by storing an empty object whose name ends in a slash.
                 if name and not name.endswith("/") and stamps.get(name) != FOLDER:
                     stamps[name] = self._stamp_of(joined(folder, name), details)
+        except ObjectMissing:
+            if stamps:  # Part of a listing must not pass for the whole.
+                raise
         return stamps
 
     def _listing(self, folder: str, deep: bool) -> Iterator[tuple[str, _Details]]:
+        at_once = deep and self._url.startswith(_FLAT_STORES)
+
         def once(files: fsspec.AbstractFileSystem, url: str) -> list[tuple[str, _Details]]:
             files.invalidate_cache()
-            found = files.find(url, detail=True).values() if deep else files.ls(url, detail=True)
+            found = files.find(url, detail=True).values() if at_once else files.ls(url, detail=True)
             start = len(files.info(url)["name"].strip("/")) + 1
             return [(_name_in(details)[start:], details) for details in found]
 
-        return iter(self._remote.retried(folder, once))
+        for name, details in self._remote.retried(folder, once):
+            yield name, details
+            if deep and not at_once and name and details["type"] == "directory":
+                for inner, own in self._listing(joined(folder, name), deep):
+                    yield f"{name}/{inner}", own
 
     def _s3_pages(self, folder: str, deep: bool) -> Iterator[tuple[str, _Details]]:
         """s3fs would start again after a fault, and takes quadratic time over many folders."""
         prefix = f"{folder}/" if folder else ""
         asked = {"Bucket": self._url[len("s3://") :], "Prefix": prefix}
         asked |= {} if deep else {"Delimiter": "/"}
+
+        def once(files: fsspec.AbstractFileSystem, _: str) -> dict[str, Any]:
+            limit = time_limit(files, _PAGE_BYTES)
+            return files.call_s3("list_objects_v2", **asked, **files.req_kw, **limit)
+
         while True:
-            page = self._remote.retried(
-                folder, lambda files, _: files.call_s3("list_objects_v2", **asked, **files.req_kw)
-            )
+            page = self._remote.retried(folder, once)
             for one in page.get("Contents", ()):
                 yield one["Key"][len(prefix) :], {"type": "file", "size": one["Size"], **one}
             for one in page.get("CommonPrefixes", ()):
@@ -196,7 +211,7 @@ class Bucket:
 
 def _details(files: fsspec.AbstractFileSystem, url: str) -> _Details:
     files.invalidate_cache()
-    details: _Details = files.info(url)
+    details: _Details = files.info(url, **time_limit(files))
     return details
 
 

@@ -24,7 +24,7 @@ CONNECTIONS = 32
 """The requests that one process may have under way."""
 PATIENCE = "BATCHWRIGHT_REMOTE_PATIENCE"
 _USUAL_PATIENCE, _FIRST_PAUSE, _LEAST_TRIES, _MOST_WRONG_REPLIES = 60.0, 0.05, 3, 6
-_SLOWEST_BYTES_A_SECOND = 100_000
+SLOWEST_BYTES_A_SECOND = 100_000
 _DRIVERS = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface-hub"}
 _REFUSALS = ("Credential", "Authentication", "Token", "ProfileNotFound", "401", "403")
 _S3_SESSIONS: list[Any] = []
@@ -53,6 +53,12 @@ def patience() -> float:
     if not 0 < seconds < math.inf:
         raise UsageError(f"{PATIENCE} must be a number of seconds above 0, not {text!r}.")
     return seconds
+
+
+def time_limit(files: fsspec.AbstractFileSystem, nbytes: int = 0) -> dict[str, float]:
+    """The keyword that ends a call whose reply only trickles in, if the driver takes it."""
+    seconds = patience() / 4 + nbytes / SLOWEST_BYTES_A_SECOND
+    return {"timeout": seconds} if files.async_impl else {}
 
 
 class Remote:
@@ -85,10 +91,9 @@ class Remote:
     ) -> bytes:
         """An object, or a range of it. `most_bytes` bounds a whole one, for the time limit."""
         wanted = None if stop is None else stop - (start or 0)
-        seconds = patience() / 4 + (wanted or most_bytes) / _SLOWEST_BYTES_A_SECOND
 
         def once(files: fsspec.AbstractFileSystem, url: str) -> bytes:
-            limit = {"timeout": seconds} if files.async_impl else {}
+            limit = time_limit(files, wanted or most_bytes)
             content: bytes = files.cat_file(url, start=start, end=stop, **limit)
             if wanted not in (None, len(content)):
                 raise WrongReply(f"{len(content):,} bytes came instead of {wanted:,}")

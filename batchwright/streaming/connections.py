@@ -13,8 +13,7 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from batchwright.sources.per_process import PerProcess
-
-_SLOWEST_BYTES_A_SECOND = 100_000
+from batchwright.sources.remote import SLOWEST_BYTES_A_SECOND
 
 
 class Connections:
@@ -80,7 +79,7 @@ class _Incoming(io.RawIOBase):
         if time.monotonic() > self._deadline:
             raise TimeoutError
         nbytes = self._receive(buffer)
-        self._deadline += nbytes / _SLOWEST_BYTES_A_SECOND
+        self._deadline += nbytes / SLOWEST_BYTES_A_SECOND
         return nbytes
 
 

@@ -18,9 +18,11 @@ from batchwright.kinds.change.reading.files import Files
 from batchwright.kinds.change.reading.rasters import gdal
 from batchwright.kinds.change.scenes.scene import Window
 from batchwright.kinds.change.settings import ChangeLimits
+from batchwright.report.source_blocks import source_blocks
+from batchwright.sources import buckets
 from batchwright.sources.folders import walk
 from batchwright.sources.paths import forget_listings, path_at, signature
-from batchwright.sources.remote import AccessRefused
+from batchwright.sources.remote import AccessRefused, ObjectMissing
 from batchwright.testing import build, configure
 from batchwright.work.parallel import Job, run_jobs
 from batchwright.workspace import Workspace
@@ -29,6 +31,7 @@ from batchwright.workspace.checking import load_settings
 from tests.formats.stored import KINDS, content_hashes
 from tests.sources.store import KEY, SECRET
 from tests.sources.test_packed import chat, listed, pack, picture
+from tests.streaming.proxy import Proxy
 from tests.support.texts import TEXT, write_texts
 
 NOISE = np.random.default_rng(0).bytes(20 << 20)
@@ -120,6 +123,41 @@ def test_another_store_is_listed_through_its_driver(request):
     assert [(root / name).read_bytes() for name in walk(root)] == [b"2", b"1"]
 
 
+def test_part_of_a_listing_does_not_pass_for_the_whole(store, request, monkeypatch):
+    for number in range(1001):
+        store.put(f"raw/{number}.mid", b"")
+    store.fault = lambda: (404, "NoSuchKey") if store.requests > 3 else None
+    with pytest.raises(ObjectMissing):
+        list(walk(path_at(f"{store.url}/raw")))
+
+    files = fsspec.filesystem("memory")
+    request.addfinalizer(lambda: (monkeypatch.undo(), files.rm("/partly", recursive=True)))
+    files.pipe({"/partly/raw/closed/1.txt": b"1", "/partly/raw/2.txt": b"2"})
+    ls = type(files).ls
+
+    def guarded(self, path, **options):
+        if path.endswith("closed"):
+            raise PermissionError
+        return ls(self, path, **options)
+
+    monkeypatch.setattr(type(files), "ls", guarded)
+    with pytest.raises(AccessRefused, match="raw/closed"):
+        list(walk(path_at("memory://partly/raw")))
+
+
+@pytest.mark.parametrize("is_listing", [False, True])
+def test_a_reply_about_names_that_only_trickles_in_is_given_up(is_listing, monkeypatch, request):
+    request.addfinalizer((proxy := Proxy(0)).stop)
+    monkeypatch.setattr(proxy.RequestHandlerClass, "do_HEAD", lambda it: it.do_GET(), False)
+    proxy.fault = lambda request: "trickle"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    monkeypatch.setenv("BATCHWRIGHT_REMOTE_PATIENCE", "0.4")
+    monkeypatch.setattr(buckets, "_PAGE_BYTES", 0)
+    bucket = buckets.Bucket("s3://bucket")
+    with pytest.raises(MachineError, match="FSTimeoutError"):
+        bucket.children("raw") if is_listing else bucket.stamp("raw")
+
+
 @pytest.mark.parametrize("key", ["raw/a//b.mid", "raw/../b.mid", "raw/a"])
 def test_an_object_that_no_path_reaches_stops_the_scan(store, key):
     store.put("raw/a/c.mid", b"x")
@@ -202,6 +240,22 @@ def test_a_url_in_a_record_is_fetched_only_under_the_media_root(store, tmp_path)
     assert {sample.findings[0].code for sample in listed(manifest)[0][:3]} == {"remote_media"}
 
 
+@pytest.mark.parametrize("kind", ["conversations", "change"])
+def test_a_signed_url_in_a_source_reaches_no_artifact_and_no_page(kind, local, tmp_path):
+    urls = [f"https://me:{SECRET}@host/a.png", f"https://host/b.png?v=1&X-Amz-Signature={SECRET}"]
+    if kind == "change":
+        (source := tmp_path / "t.csv").write_text("before,after\n{0},{1}\n{1},{0}".format(*urls))
+        entry = {"kind": kind}
+    else:
+        (source := tmp_path / "m.json").write_text(json.dumps([chat(0, image=u) for u in urls]))
+        entry = {"kind": kind, "tokenizer": str(local[0] / local[1][kind]["tokenizer"])}
+    build(tmp_path, "t", "validate", source=source.name, **entry)
+    tables = [pd.read_parquet(path).to_csv() for path in tmp_path.rglob("*.parquet")]
+    pages = [source_blocks(Workspace(tmp_path), "t", row, ()) for row in range(2)]
+    assert "https://host/b.png?v=1" in str(tables) and "https://host/b.png?v=1" in str(pages)
+    assert SECRET not in str(tables) + str(pages)
+
+
 @pytest.mark.parametrize(("kind", "form"), [("change", "zip"), ("conversations", "gztar")])
 def test_an_archive_in_a_bucket_builds_as_its_folder_does(
     kind, form, local, expected, store, tmp_path
@@ -265,6 +319,8 @@ def test_refused_credentials_are_named_and_not_repeated(store, tmp_path):
         (f"s3://{KEY}:{SECRET}@bucket/raw", "give the credentials in the environment"),
         (f"s3://{KEY}:a/{SECRET}@bucket/raw", "give the credentials in the environment"),
         (f"az://box/raw?sig={SECRET}", "give the credentials in the environment"),
+        (f"https://{SECRET}@host/raw", "give the credentials in the environment"),
+        ("file:///raw", "without file://"),
         ("hf://datasets/owner/name/raw", "Pin it"),
         ("hf://datasets/owner/name@main/raw", "Pin it"),
     ],
