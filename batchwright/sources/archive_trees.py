@@ -36,9 +36,7 @@ _NOT_A_FILE = -1
 
 
 class ArchiveTree(KnownFiles):
-    """`packed_bytes` is the size of the outermost archive, which bounds what this may expand to."""
-
-    def __init__(self, path: Path, stamp: Stamp, packed_bytes: int) -> None:
+    def __init__(self, path: Path, stamp: Stamp) -> None:
         self.path = path
         # A file this young may yet change unseen, so nothing cached of it is shared.
         is_young = stamp[2] > (now := time.time_ns()) - CLOCK_TICK_NS
@@ -48,7 +46,7 @@ class ArchiveTree(KnownFiles):
         except Rejected as fault:
             raise SourceError(f"{path}: {fault.message}") from None
         total = sum(size for _, size in self._members.values())
-        if total > archives.most_expanded(packed_bytes):
+        if total > archives.most_expanded(packed_bytes := archives.packed_size(path)):
             raise SourceError(
                 f"{path} has {packed_bytes:,} bytes, which expand to {total:,}. Unpack it if you "
                 "trust it."

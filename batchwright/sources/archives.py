@@ -55,6 +55,11 @@ def most_expanded(size: int, limits: ArchiveLimits | None = None) -> int:
     return max(size * limits.archive_ratio, limits.file_bytes)
 
 
+def packed_size(path: Path) -> int:
+    """A file's size, but at most that of an archive around it, or their limits would multiply."""
+    return min(path.stat().st_size, getattr(path, "outermost", path).stat().st_size)
+
+
 class Member(NamedTuple):
     name: str
     size: int
@@ -120,7 +125,7 @@ def _copy_of(archive: _Opened, place: int, size: int) -> Iterator[IO[bytes]]:
 
 class _Budget:
     def __init__(self, path: Path, limits: ArchiveLimits) -> None:
-        self._size, self._limits = path.stat().st_size, limits
+        self._size, self._limits = packed_size(path), limits
         self._spent = 0
 
     def spend(self, nbytes: int) -> None:

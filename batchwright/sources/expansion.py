@@ -1,13 +1,20 @@
 """Reads a compressed file as a plain one, within the limit on expansion."""
 
 import io
+import lzma
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 from batchwright.errors import Rejected, SourceError, decoding
-from batchwright.sources.archives import most_expanded
+from batchwright.sources.archives import most_expanded, packed_size
 from batchwright.sources.compression import unpacked
+from batchwright.sources.folders import is_litter
 
+ZIP_ERRORS = (RuntimeError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _STEP_BYTES = 2**20
 
 
@@ -18,7 +25,35 @@ def expanded(file: IO[bytes], path: Path, name: str) -> IO[bytes]:
     """
     if (stream := unpacked(file)) is file:
         return file
-    return io.BufferedReader(_Limited(stream, path.stat().st_size, name), 2**16)
+    return io.BufferedReader(_Limited(stream, packed_size(path), name), 2**16)
+
+
+def plain_or_zipped(path: Path, suffix: str, check_size: Callable[[int], None]) -> bytes:
+    """A file's bytes or, if it is a zip, those of its one member with this suffix.
+
+    Unlike other zips, it may be packed by LZMA, as kwcoco does. Damage raises one of `ZIP_ERRORS`.
+    """
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            check_size(path.stat().st_size)
+            return path.read_bytes()
+        with zipfile.ZipFile(file) as archive:
+            members = [m for m in archive.infolist() if m.filename.lower().endswith(suffix)]
+            members = [member for member in members if not is_litter(member.filename)]
+            if len(members) != 1:
+                raise SourceError(
+                    f"{path.name} has {len(members)} {suffix[1:].upper()} members. Zip exactly one."
+                )
+            check_size(members[0].file_size)
+            # A member may understate its size, and zipfile unpacks whatever one read takes in.
+            # Small reads bound that, except for bzip2, of which a few bytes can mean gigabytes.
+            if members[0].compress_type == zipfile.ZIP_BZIP2:
+                raise SourceError(
+                    f"{path.name} is packed with bzip2. Unzip it, or use Deflate or LZMA."
+                )
+            with archive.open(members[0]) as member, io.BytesIO() as content:
+                shutil.copyfileobj(member, content, 4096)
+                return content.getvalue()
 
 
 class _Limited(io.RawIOBase):

@@ -55,8 +55,7 @@ class _Trees:
         return tree
 
     def _archive(self, text: str, stamp: Stamp) -> Tree:
-        packed_bytes = (_stamp(outermost(text)) or stamp)[0]
-        return ArchiveTree(path_at(text), stamp, min(stamp[0], packed_bytes))
+        return ArchiveTree(path_at(text), stamp)
 
 
 _trees = PerProcess(_Trees)
@@ -191,6 +190,10 @@ class VirtualPath:
     def parent(self) -> Path:
         above = self / ".."
         return inside(above) if archives.is_archive(above.name) and above.is_file() else above
+
+    @property
+    def outermost(self) -> Path:
+        return path_at(outermost(str(self)))
 
     def with_name(self, name: str) -> Path:
         return self.parent / name

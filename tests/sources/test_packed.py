@@ -128,6 +128,15 @@ def test_a_manifest_that_expands_too_far_is_refused(tmp_path):
         listed(source)
 
 
+def test_the_limits_of_an_archive_and_of_what_it_holds_do_not_multiply(tmp_path):
+    content = gzip.compress(lines(1) + b" " * 2**20 + b"\n", 1) * 80
+    content += gzip.compress(b" " * 2**18, 0)  # By its own size, it would be within the limit.
+    assert len(content) * 200 > 81 << 20
+    source = pack(tmp_path / "m.zip", {"m.jsonl.gz": content})
+    with pytest.raises(SourceError, match="Unpack it if you trust it"):
+        listed(source)
+
+
 @pytest.mark.parametrize("name", ["m.parquet.gz", "m.csv.gz", "m.zip", "m.tar.gz"])
 def test_tables_are_read_packed(tmp_path, name):
     table = pd.DataFrame({"id": ["a", "b"], "instruction": "Q", "output": ["1", "2"]})

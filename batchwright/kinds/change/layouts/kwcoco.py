@@ -1,12 +1,7 @@
 """Finds and reads kwcoco manifests, and lists their videos."""
 
-import io
 import json
-import lzma
 import posixpath
-import shutil
-import zipfile
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,13 +14,12 @@ from batchwright.kinds.change.scenes.scene import IGNORE
 from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.kinds.change.settings import IARPA_LAYOUTS, Categories
 from batchwright.samples import SPLITS, Sample, split_in_path
-from batchwright.sources.folders import is_litter
+from batchwright.sources.expansion import ZIP_ERRORS, plain_or_zipped
 from batchwright.sources.paths import below
 from batchwright.terminal import counted
 
 _IARPA = {"train_data.kwcoco.json": "train", "vali_data.kwcoco.json": "valid"}
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-_UNREADABLE = (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _LARGEST_CLASS = 32767
 
 Manifest = dict[str, list[Entry]]
@@ -155,7 +149,7 @@ def _read(name: str, listing: SceneFiles) -> Manifest:
     listing.used.add(name)
     try:
         manifest = json.loads(_content(path, limit))
-    except _UNREADABLE as error:
+    except (ValueError, *ZIP_ERRORS) as error:
         raise SourceError(
             f"{path.name} is not a readable kwcoco manifest: {error}. Write it again as JSON."
         ) from None
@@ -184,26 +178,7 @@ def _content(path: Path, limit: int) -> bytes:
                 f"{path.name} holds {size:,} bytes, and limits.json_bytes is {limit:,}. Raise that."
             )
 
-    with path.open("rb") as file:
-        is_zip = zipfile.is_zipfile(file)
-    if not is_zip:
-        check(path.stat().st_size)
-        return path.read_bytes()
-    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-        members = [m for m in archive.infolist() if m.filename.lower().endswith(".json")]
-        members = [member for member in members if not is_litter(member.filename)]
-        if len(members) != 1:
-            raise SourceError(f"{path.name} has {len(members)} JSON members. Zip exactly one.")
-        check(members[0].file_size)
-        # A member may understate its size, and zipfile unpacks whatever one read takes in. Small
-        # reads bound that, except for bzip2, of which a few bytes can stand for gigabytes.
-        if members[0].compress_type == zipfile.ZIP_BZIP2:
-            raise SourceError(
-                f"{path.name} is packed with bzip2. Unzip it, or use Deflate or LZMA."
-            )
-        with archive.open(members[0]) as member, io.BytesIO() as content:
-            shutil.copyfileobj(member, content, 4096)
-            return content.getvalue()
+    return plain_or_zipped(path, ".json", check)
 
 
 def _grouped(
