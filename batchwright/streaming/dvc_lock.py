@@ -26,9 +26,11 @@ def locked_datasets(workspace: Workspace, rev: str | None) -> dict[str, dict[str
         path = workspace.root / "dvc.lock"
         text = path.read_bytes() if path.is_file() else b""
     else:
-        params = parse_yaml(_decoded(_at(workspace, rev, "params.yaml")), f"params.yaml at {rev}")
+        params = parse_yaml(
+            _decoded(file_at(workspace, rev, "params.yaml")), f"params.yaml at {rev}"
+        )
         names = list(params.get("datasets") or ()) if isinstance(params, dict) else []
-        text = _at(workspace, rev, "dvc.lock")
+        text = file_at(workspace, rev, "dvc.lock")
     found: defaultdict[str, dict[str, LockedFolder]] = defaultdict(dict)
     try:
         for stage in (parse_yaml(_decoded(text), "dvc.lock") or {}).get("stages", {}).values():
@@ -48,7 +50,7 @@ def _decoded(content: bytes) -> str:
     return content.decode("utf-8-sig", "replace")
 
 
-def _at(workspace: Workspace, rev: str, file: str) -> bytes:
+def file_at(workspace: Workspace, rev: str, file: str) -> bytes:
     """A file as it was at a revision, or nothing if it was not there."""
 
     def git(*arguments: str) -> bytes:

@@ -19,7 +19,7 @@ from batchwright.store.artifact import ArtifactRecord, read_record
 from batchwright.store.places import Detached
 from batchwright.store.shards import Shards
 from batchwright.streaming.dvc_config import dvc_remote
-from batchwright.streaming.dvc_lock import LockedFolder, locked_datasets
+from batchwright.streaming.dvc_lock import LockedFolder, file_at, locked_datasets
 from batchwright.streaming.mirror import Mirror
 from batchwright.streaming.shards import StreamedShards
 from batchwright.workspace import Workspace, expanded
@@ -48,6 +48,10 @@ class Streamed(Detached):
     @property
     def built(self) -> Path:
         return self.stand_in or super().built
+
+    @property
+    def params(self) -> Path:
+        return self.stand_in / "params.yaml" if self.stand_in and self.rev else super().params
 
     def mirror(self, name: str) -> Mirror:
         if name not in self.datasets:
@@ -129,6 +133,8 @@ def small_artifacts(workspace: Streamed, names: Sequence[str]) -> Iterator[Works
     """
     with tempfile.TemporaryDirectory(prefix="batchwright-") as folder:
         workspace = replace(workspace, stand_in=Path(folder))
+        if workspace.rev:  # A version is judged by the settings of its own time.
+            workspace.params.write_bytes(file_at(workspace, workspace.rev, "params.yaml"))
         for name in names:
             mirror = workspace.mirror(name)
             small = [path for path in mirror.files(STAGES) if not path.endswith(_SHARD)]

@@ -18,6 +18,7 @@ from batchwright.streaming.dvc_config import dvc_remote
 from batchwright.streaming.tables import finding_table, sample_table
 from batchwright.streaming.workspace import small_artifacts
 from batchwright.streaming.workspace import streamed as streamed_workspace
+from batchwright.testing import configure
 from batchwright.workspace import Workspace
 from tests.streaming.support import epoch, streamed
 from tests.support import REPOSITORY
@@ -50,6 +51,7 @@ def test_report_reads_from_the_remote(clone, proxy, monkeypatch):
     assert main(["report", "long", "--stream"]) == 0
     assert "Ready to train" in (clone / ".batchwright/reports/long.html").read_text()
     assert 0 < len(proxy.ranges()) < 20 and not (clone / "data").exists()
+    configure(clone, "short", kind="midi", source="elsewhere")  # It does not bear on v1.
     assert main(["report", "midi", "short", "--stream", "--rev", "v1", "--out", "old"]) == 0
     assert all("Ready to train" in (clone / f"old/{n}.html").read_text() for n in ("midi", "short"))
     assert len(pd.read_csv(clone / "old/short.samples.csv")) == 12
