@@ -158,8 +158,19 @@ def connected(
         elif server.api_url:
             use_server(server.api_url, password_file(workspace).read_text().strip())
         import_pipeline()
-        check_server()
+        if is_temporary():
+            _send_no_events()
+        else:
+            check_server()
         yield
+
+
+def _send_no_events() -> None:
+    """The server would drop them, and at exit Prefect would retry those left for a minute."""
+    from prefect.events.clients import NullEventsClient
+    from prefect.events.worker import EventsWorker
+
+    EventsWorker.set_client_override(NullEventsClient)
 
 
 @contextmanager
@@ -175,24 +186,22 @@ def _temporary_server(meanwhile: AbstractContextManager[None] | None = None) -> 
         is_migrated = start_from_empty_database(database := Path(name, "prefect.db"))
         settings["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = str(not is_migrated)
         settings["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+        settings["PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED"] = "false"  # It has a password.
         # Nobody can read this server's history or logs, and keeping them takes seconds.
         for service in ("TASK_RUN_RECORDER", "EVENT_PERSISTER", "TRIGGERS"):
             settings[f"PREFECT_SERVER_SERVICES_{service}_ENABLED"] = "false"
         server.start("bare" if is_migrated else "temporary", settings)
         os.environ[TEMPORARY_VARIABLE] = os.environ["PREFECT_API_URL"]
-        os.environ["PREFECT_LOGGING_TO_API_ENABLED"] = "false"
+        # The server builds a route when it first passes it, and these lie behind nearly all others.
+        for feature in ("LOGGING_TO_API", "CLIENT_SERVER_VERSION_CHECK", "CLIENT_CSRF_SUPPORT"):
+            os.environ[f"PREFECT_{feature}_ENABLED"] = "false"
         import_pipeline()
         if meanwhile:  # Any sooner, it would take a share of the server's core.
             stack.enter_context(meanwhile)
         server.wait_until_ready()
         if not is_migrated:
             keep_empty_database(database)
-        try:
-            yield
-        finally:
-            from prefect.events.worker import EventsWorker
-
-            EventsWorker.drain_all()  # At exit it would call the stopped server for a minute.
+        yield
 
 
 @contextmanager

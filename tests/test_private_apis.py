@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from tests.support import REPOSITORY
+from tests.support.commands import free_port
 
 LISTED = {
     *("_can_hash", "_get_cache_dir", "_get_cache_hash", "_get_stage_hash"),  # DVC
@@ -146,15 +147,21 @@ def test_dvc_gives_a_file_by_its_hash(repo, tmp_path):
 
 PREFECT = """
 import inspect
+from prefect.events import emit_event
+from prefect.events.clients import NullEventsClient
 from prefect.events.worker import EventsWorker
 from prefect.server.api.server import create_app
-EventsWorker.drain_all()
+EventsWorker.set_client_override(NullEventsClient)
+assert emit_event("tried", {"prefect.resource.id": "a"}) is None
+assert EventsWorker.instance().client_type is NullEventsClient
 inspect.signature(create_app).bind(ephemeral=True, final=True)
 """
 
 
 def test_prefects_server_and_event_queue(tmp_path):
     environment = {**os.environ, "PREFECT_HOME": str(tmp_path)}
+    environment["PREFECT_API_URL"] = f"http://127.0.0.1:{free_port()}/api"
+    environment["PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED"] = "false"
     assert subprocess.run([sys.executable, "-c", PREFECT], env=environment).returncode == 0
 
 
