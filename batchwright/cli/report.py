@@ -66,17 +66,19 @@ def report(
         _serve(workspace, host, port, page, in_browser)
         return
     folder = expanded(out).absolute() if out else workspace.reports
-    try:
-        chosen = chosen_names(workspace, names)
-    except UsageError:  # Pages that were written earlier must not hide a broken params.yaml.
-        withdraw_stale_pages(workspace, folder)
-        raise
     if stream:
         from batchwright.streaming.workspace import small_artifacts, streamed
 
-        with small_artifacts(streamed(workspace, remote or True, rev), chosen) as fetched:
+        version = streamed(workspace, remote or True, rev)
+        chosen = list(dict.fromkeys(names or version.datasets))
+        with small_artifacts(version, chosen) as fetched:
             write_reports(fetched, chosen, folder)
     else:
+        try:
+            chosen = chosen_names(workspace, names)
+        except UsageError:  # Pages that were written earlier must not hide a broken params.yaml.
+            withdraw_stale_pages(workspace, folder)
+            raise
         write_reports(workspace, chosen, folder)
     offer(folder / page, in_browser)
 

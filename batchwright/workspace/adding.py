@@ -121,8 +121,13 @@ def _detect(source: Path, kind_name: str | None, given: Mapping[str, Any]) -> tu
         raise UsageError(complaints[0])
     if source.is_dir() and not any(source.iterdir()):
         raise UsageError(f"{source} is empty. Name the folder that holds the data.")
+    if kind_name:
+        raise UsageError(
+            f"Found no {kind_name} data in {source}, which has {_seen(source)}. Check the path, or "
+            "leave out --kind to try every kind."
+        )
     raise UsageError(
-        f"Found no {kind_name or 'known kind of'} data in {source}, which has {_seen(source)}. "
+        f"Found no known kind of data in {source}, which has {_seen(source)}. "
         "Name a folder or archive of MIDI files, a manifest of conversations, or a folder of "
         "image pairs (such as A/, B/ and label/)."
     )
