@@ -21,13 +21,14 @@ from batchwright.errors import BatchwrightError
 from batchwright.flows.connection import is_temporary
 from batchwright.report import links
 from batchwright.report.folder import page_name
+from batchwright.report.rendering import shortened
 from batchwright.report.runs import renew_reports
 from batchwright.store.history import is_remembered
 from batchwright.store.outcome import Outcome
 from batchwright.workspace import Workspace
 
 Rejection = Mapping[str, str]
-_REJECTIONS_SHOWN, _EXPLAINED_A_CODE, _LONGEST_EXPLANATION = 200, 5, 1500
+_REJECTIONS_SHOWN, _EXPLAINED_A_CODE = 200, 5
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]")
 _JOINER, _UNSEEN_SPACE = "\u2060", "\ufeff"
 _ADDRESS = re.compile(r"(?i)(?=://|@)|(?<=www)(?=\.)")
@@ -160,18 +161,13 @@ def _remedies(outcome: Outcome, rejections: Sequence[Rejection], site: str | Non
 
 
 def _remedy(name: str, rejection: Rejection, site: str | None) -> str:
-    line = f"- {as_text(rejection['id'])}: {as_message(_shortened(rejection['message']))}"
+    line = f"- {as_text(rejection['id'])}: {as_message(shortened(rejection['message']))}"
     # The id is not the link's text, in which the V1 UI would show its escapes.
     return f"{line} [Open it]({site}{links.sample_url(name, rejection['id'])})" if site else line
 
 
 def _linked(markdown: str, site: str | None, url: str) -> str:
     return f"[{markdown}]({site}{url})" if site else markdown
-
-
-def _shortened(message: str) -> str:
-    half = _LONGEST_EXPLANATION // 2
-    return message if len(message) <= 2 * half else f"{message[:half]} … {message[-half:]}"
 
 
 def _about_rejections(outcome: Outcome, shown: int) -> str:
@@ -188,7 +184,7 @@ def _remedies_by_code(rejections: Sequence[Rejection]) -> Iterator[str]:
     firsts = {one["code"]: one["message"] for one in reversed(rejections)}
     for code, message in sorted(firsts.items()):
         remedy = _BEFORE_LAST_SENTENCE.sub("", message, count=1)
-        yield f"**{as_text(code)}:** {as_message(_shortened(remedy))}"
+        yield f"**{as_text(code)}:** {as_message(shortened(remedy))}"
 
 
 def _table_row(rejection: Rejection) -> dict[str, str]:

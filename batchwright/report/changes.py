@@ -1,16 +1,15 @@
 """What changed in a dataset between two versions."""
 
-import filecmp
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from batchwright.report.matching import CHANGED, NEW, RENUMBERED, Matching, match
 from batchwright.report.shifts import Shift, shifts
+from batchwright.report.status import are_equal
 from batchwright.report.table_file import TableFile
 from batchwright.report.versions import Version
 
@@ -82,16 +81,11 @@ def compare(
 
 def have_one_table(name: str, first: Version, second: Version) -> bool:
     files = (version.file(name, "validate/samples.parquet") for version in (first, second))
-    return _are_equal(*files)
-
-
-def _are_equal(file: Path, other: Path) -> bool:
-    filecmp.clear_cache()  # It goes by a file's size and time alone.
-    return filecmp.cmp(file, other, shallow=False)
+    return are_equal(*files)
 
 
 def compare_tables(before: TableFile | None, after: TableFile | None, limit: int | None) -> Changes:
-    is_same = bool(before and after and _are_equal(before.path, after.path))
+    is_same = bool(before and after and are_equal(before.path, after.path))
     was, now = _places(before), _places(after)
     if is_same:
         nowhere = np.zeros(len(now), bool)

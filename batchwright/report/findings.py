@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchwright.report.rendering import shortened
 from batchwright.report.table_file import TableFile
 from batchwright.store.documents import CodeCount
 from batchwright.store.table import FINDINGS
 
 MOST_LISTED = 4000
-_LONGEST_MESSAGE = 1000
 
 
 class Offender(NamedTuple):
@@ -58,16 +58,10 @@ def finding_groups(folder: Path, codes: Mapping[str, CodeCount]) -> list[Finding
         for row, text in zip(rows[places].tolist(), texts, strict=False):
             png = undrawn.pop(row).read_bytes() if row in undrawn else None
             rejection = labels.names[rejected_as[row]] if about["severity"] == "warn" else None
-            listed.append(Offender(text["id"], _shortened(text["message"]), png, rejection))
+            listed.append(Offender(text["id"], shortened(text["message"]), png, rejection))
         listed.sort(key=lambda offender: offender.png is None)
         has_it = np.zeros(len(rejected_as), bool)
         has_it[rows[labels.among(code)]] = True
         counts = about["samples"], int((has_it & (rejected_as == 0)).sum()), totals[code]
         groups.append(FindingGroup(code, about["severity"], about["meaning"], *counts, listed))
     return sorted(groups, key=lambda group: (group.severity, -group.samples, group.code))
-
-
-def _shortened(message: str) -> str:
-    """Keeps the end, where the remedy is."""
-    half = _LONGEST_MESSAGE // 2
-    return message if len(message) <= 2 * half else f"{message[:half]} … {message[-half:]}"

@@ -54,6 +54,13 @@ def dataset_page(
             yield
         except BatchwrightError as error:
             gaps[title] = str(error)
+        except (OSError, ValueError) as error:
+            if title != "previous":
+                raise
+            gaps[title] = (
+                f"The copy of the previous build cannot be read ({error}). Delete "
+                f"`.batchwright/history/{name}`, on which no result depends."
+            )
 
     if verdict:
         folder, now = workspace.built / name, OnDisk(workspace)

@@ -22,6 +22,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 _PERCENTAGE = re.compile(r"([0-9]+(?:\.[0-9]+)?)%")
 _PICTURE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _CODE = re.compile("`([^`\n]+)`")
+_LONGEST_MESSAGE = 1500
 
 
 def render(template: str, **values: object) -> bytes:
@@ -49,6 +50,12 @@ def percent(share: float) -> str:
 def words(key: str) -> str:
     text = key.replace("_", " ")
     return text[:1].upper() + text[1:]
+
+
+def shortened(message: str) -> str:
+    """Keeps the end, where the remedy is."""
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= 2 * half else f"{message[:half]} … {message[-half:]}"
 
 
 def data_uri(content: bytes) -> str:

@@ -1,7 +1,7 @@
 """Keeps a folder's pages true: writes what has changed, and removes what no longer holds."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from batchwright.report.folder import (
     report_folder,
 )
 from batchwright.report.rendering import render
-from batchwright.report.status import DatasetStatus, note_run, status_of
+from batchwright.report.status import DatasetStatus, status_of
 from batchwright.report.versions import PreviousBuild, last_committed_build
 from batchwright.store.hashing import digest_of
 from batchwright.store.outcome import Outcome
@@ -27,19 +27,11 @@ from batchwright.workspace import Workspace
 from batchwright.workspace.params import dataset_entries
 
 
-def write_reports(
-    workspace: Workspace,
-    names: Sequence[str],
-    out: Path,
-    failures: Mapping[str, BatchwrightError] | None = None,
-) -> Path:
+def write_reports(workspace: Workspace, names: Sequence[str], out: Path) -> Path:
     """Writes these datasets' reports, renews the others that `out` has, and returns the index.
 
-    `failures` holds, by dataset, the errors of a run that has just ended. Every page has its true
-    verdict before any trouble with a report is raised.
+    Every page has its true verdict before any trouble with a report is raised.
     """
-    for name in names if failures is not None else ():
-        note_run(workspace, name, (failures or {}).get(name))
     with report_folder(workspace, out) as folder:
         site = Site(workspace, folder)
         site.write_index([site.renew(name) for name in site.names(names)])

@@ -165,7 +165,7 @@ def _what_has_changed(context: Context, outcome: Outcome) -> str | None:
         if now is not None and not isinstance(now, Path):
             continue
         # Like a missing source, a missing side file does not outdate a build that was pulled.
-        if built.is_file() if now is None else now.is_file() and not _are_equal(now, built):
+        if built.is_file() if now is None else now.is_file() and not are_equal(now, built):
             return subject
     views = (context.folder / "manifest" / "settings").glob("*.json")
     if any(path.read_bytes() != json_bytes(context.at(path.stem).view()) for path in views):
@@ -173,6 +173,6 @@ def _what_has_changed(context: Context, outcome: Outcome) -> str | None:
     return None
 
 
-def _are_equal(file: Path, other: Path) -> bool:
+def are_equal(file: Path, other: Path) -> bool:
     filecmp.clear_cache()  # It would miss an edit that keeps a file's size and time.
     return other.is_file() and filecmp.cmp(file, other, shallow=False)

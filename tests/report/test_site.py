@@ -9,6 +9,7 @@ import pytest
 from batchwright.errors import BatchwrightError, SourceError, UsageError
 from batchwright.report import findings
 from batchwright.report.site import write_reports
+from batchwright.report.status import note_run
 from batchwright.testing import artifact_hashes, build, configure
 from batchwright.testing.building import file_hashes
 from batchwright.workspace import Workspace
@@ -22,8 +23,10 @@ def root(plain, tmp_path):
     return shutil.copytree(plain.root, tmp_path, ignore=no_reports, dirs_exist_ok=True)
 
 
-def verdict(root, name="t", failures=None):
-    write_reports(Workspace(root), [name], root / "out", failures)
+def verdict(root, name="t", failure=None):
+    if failure:
+        note_run(Workspace(root), name, failure)
+    write_reports(Workspace(root), [name], root / "out")
     return text_of(root / "out" / f"{name}.html", "verdict")
 
 
@@ -65,7 +68,7 @@ def test_a_failed_validation_leads_with_its_cause_and_hides_the_older_build(root
     write_texts(root / "raw", {"bad.txt": b"\xff"})
     with pytest.raises(BatchwrightError) as failure:
         build(root, "t")
-    said = verdict(root, failures={"t": failure.value})
+    said = verdict(root, failure=failure.value)
     assert said.startswith("Validation failed") and said.count("as in bad.txt") == 1
     assert "What the model sees" not in text_of(root / "out/t.html")
     assert "0 of 1 dataset ready" in text_of(root / "out/index.html")
@@ -84,13 +87,13 @@ def test_a_later_failure_is_named(root):
     with pytest.raises(UsageError) as failure:
         build(root, "t", **TEXT, weights={"method": "column", "column": "id"})
     assert "weights stage is missing" in verdict(root)
-    assert "Failed weights.column: id is" in verdict(root, failures={"t": failure.value})
+    assert "Failed weights.column: id is" in verdict(root, failure=failure.value)
 
 
 def test_a_missing_source_is_noted_and_a_failed_scan_does_not_pass(root):
     shutil.rmtree(root / "raw")
     assert "Ready to train" in (said := verdict(root)) and "source, raw, is missing" in said
-    assert "Failed It is gone." in verdict(root, failures={"t": SourceError("It is gone.")})
+    assert "Failed It is gone." in verdict(root, failure=SourceError("It is gone."))
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ from batchwright.kinds.midi.scores.locating import defect_places
 from batchwright.kinds.midi.scores.reader import Layout, read_score
 from batchwright.kinds.midi.scores.score import Limits
 from batchwright.report.links import sample_url, samples_url
+from batchwright.store import manifest
 from batchwright.testing import build
 from batchwright.workspace.params import dataset_entries
 from tests.midi import smf
-from tests.report.support import ODD_NAMES, assert_shown_as_text, follow, said
+from tests.report.support import ODD_NAMES, assert_shown_as_text, follow, said, shown_ids
 
 ALL_LOADED = "Promise.all([...document.images].map(i => i.decode())).then(all => all.length)"
 
@@ -149,6 +150,33 @@ def test_the_cut_in_a_long_record_is_marked_in_its_item_and_its_source(serve, de
     assert 0 < len(kept) < 300 and kept + page.text_content("#source .fault") == answer
     (lost,) = bw.sample_table("long", server.root)["cut_tokens"]
     assert f"It is cut here. The model never sees the {lost:,} tokens" in said(page, "#items")
+
+
+def test_records_are_found_shown_and_compared_across_partitions(serve, demo, server, monkeypatch):
+    def build_from(numbers):
+        def record(n):
+            turns = [{"from": "human", "value": f"Ask é{n}x"}, {"from": "gpt", "value": "Yes"}]
+            return json.dumps({"id": f"r{n}", "conversations": turns})
+
+        (server.root / "many.jsonl").write_text("\n".join(map(record, numbers)))
+        entry = {**dataset_entries(demo)["conversations"], "source": "many.jsonl"}
+        build(server.root, "many", "validate", **entry)
+
+    monkeypatch.setattr(manifest, "PARTITION_ROWS", 8)
+    page = serve(demo)
+    build_from(range(60))
+    build_from([*range(1, 50), 99, *range(50, 60)])
+    assert (
+        len(manifest.partition_rows(server.root / "data/built/many/manifest/samples.parquet")) > 2
+    )
+    page.goto(samples_url("many", q="É57X"))
+    assert shown_ids(page) == ["r57"]
+    follow(page.locator(".name a"))
+    assert "many.jsonl, line 58" in said(page, "#source") and "Ask é57x" in said(page, "#source")
+    page.goto("many.html")
+    assert "Added 1 sample Removed 1 sample" in said(page, "#since-previous")
+    page.goto(samples_url("many", change="added", since="previous"))
+    assert shown_ids(page) == ["r99"]
 
 
 def test_change_marks_the_undeclared_pixels_of_a_mask(serve, demo):

@@ -190,6 +190,12 @@ def test_changes_since_the_previous_build_need_no_commit(page, root):
     follow(page.locator("#since-previous").get_by_role("link", name="2 samples"))
     assert shown_ids(page) == ["new.txt", "newer.txt"]
 
+    (root / ".batchwright/history/t/earlier/validate/samples.parquet").write_bytes(b"Damaged")
+    page.goto("t.html")
+    assert "Delete .batchwright/history/t" in said(page, "#since-previous")
+    shutil.rmtree(root / ".batchwright/history/t")
+    assert "no earlier build" in now_said(page, "#changes")
+
 
 def test_a_lock_that_is_committed_before_the_rest_still_gives_the_changes(serve, server, tmp_path):
     template = new_workspace(tmp_path / "w")

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 _NOT_SEARCHED = ("status", "code", "warnings", "message", "split", "given_split", "digest")
 _ORDERS = {"==": "=", "!=": "IS DISTINCT FROM", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 _MOST_TERMS = 12
+# Half a surrogate pair, which a rejected record may hold, is not valid JSON to DuckDB.
+_SPEC = "CASE WHEN json_valid(sample) THEN (sample -> 1)::VARCHAR ELSE sample END"
+"""A sample's spec in the manifest, with its letters no longer escaped."""
 
 
 class Selection:
@@ -132,12 +135,11 @@ class Selection:
         tests = [_contains(build.column(n), wanted, term) for n in names if build.is_text(n)]
         tests.append(self._has_finding(_contains("code || ' ' || message", wanted, term)))
         if self._view.content or build.is_content_quick:
-            spec = build.spec_as_json
             in_json = self._bound(json.dumps(_folded(term), ensure_ascii=False)[1:-1])
             manifest = build.parquet("manifest/samples.parquet", numbered=True)
             tests.append(
                 f"place IN (SELECT file_row_number FROM {manifest} "
-                f"WHERE {_contains(spec, in_json, term)})"
+                f"WHERE {_contains(_SPEC, in_json, term)})"
             )
         return " OR ".join(tests)
 

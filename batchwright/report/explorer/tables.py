@@ -109,17 +109,6 @@ class ValidatedBuild:
         sizes = (stored.row_group(group).total_byte_size for group in range(stored.num_row_groups))
         return sum(sizes) <= _QUICK_CONTENT_BYTES
 
-    @property
-    def spec_as_json(self) -> str:
-        """SQL for a sample's spec in the manifest, with its letters no longer escaped."""
-        names = pq.read_schema(self.folder / "manifest" / "samples.parquet").names
-        # Release 0.1 kept it as the second member of a list.
-        column, path = ("spec", "'$'") if "spec" in names else ("sample", "1")
-        # Half a surrogate pair, which a rejected record may hold, is not valid JSON to DuckDB.
-        return (
-            f"CASE WHEN json_valid({column}) THEN ({column} -> {path})::VARCHAR ELSE {column} END"
-        )
-
     def is_number(self, column: str) -> bool:
         kind = self._schema.field(column).type
         return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
