@@ -16,7 +16,7 @@ from batchwright.store.database import connect
 _BATCH_ROWS, _BUFFER_BYTES = 32_768, 1 << 20
 
 
-class Labels(NamedTuple):
+class CodedColumn(NamedTuple):
     """A column of text with few different values."""
 
     names: list[str | None]
@@ -76,7 +76,7 @@ class TableFile:
             values[at : (at := at + len(batch))] = floats.to_numpy(zero_copy_only=False)
         return values
 
-    def labels(self, column: str) -> Labels:
+    def labels(self, column: str) -> CodedColumn:
         known: dict[str | None, int] = {None: 0}
         numbers, at = np.zeros(len(self), np.uint16), 0
         if not pa.types.is_null(self.schema.field(column).type):
@@ -85,7 +85,7 @@ class TableFile:
                 own = [known.setdefault(name, len(known)) for name in part.dictionary.to_pylist()]
                 places = np.nan_to_num(part.indices.to_numpy(zero_copy_only=False), nan=len(own))
                 numbers[at : (at := at + len(part))] = np.take([*own, 0], places.astype(np.intp))
-        return Labels(list(known), numbers)
+        return CodedColumn(list(known), numbers)
 
     def hashes(self, *columns: str, is_random: bool = False) -> np.ndarray:
         """64 bits for each row's values. It is quicker if one `is_random`, as a digest is."""
