@@ -139,7 +139,7 @@ def song_groups(files: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
     sketches, signed = zip(
         *((midi.sketch_of(s), midi.signatures_of(s)) for s in scores), strict=True
     )
-    exact = [link[:2] for link in midi.find_links(sketches, SIMILARITY)]
+    exact = [link[:2] for link in midi.relate(sketches, SIMILARITY)]
     before = np.array(exact, np.int64).reshape(-1, 2)
     after = np.vstack([before, near_pairs(midi.comparisons(SIMILARITY), signed)])
     return components(len(signed), before), components(len(signed), after)

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchwright.similarity.arrays import Scratch
 from batchwright.similarity.comparing import Signed
-from batchwright.similarity.tally import Tally
+from batchwright.similarity.tally import HashTally
 from batchwright.similarity.words import Words, read_words, run_hashes
 
 COMMON = 4
@@ -74,12 +74,12 @@ class _Sieve:
 
 
 @contextmanager
-def _tally(folder: Path | None) -> Iterator[Tally]:
+def _tally(folder: Path | None) -> Iterator[HashTally]:
     with Scratch(folder, np.uint64) as hashes, Scratch(folder, np.uint32) as numbers:
-        yield Tally(hashes, numbers)
+        yield HashTally(hashes, numbers)
 
 
-def _add(tally: Tally, words: Words, counted: np.ndarray, run: int) -> np.ndarray:
+def _add(tally: HashTally, words: Words, counted: np.ndarray, run: int) -> np.ndarray:
     """Gives the places of the runs."""
     places, counts = words.runs(run)
     hashes = run_hashes(words.hashes, run, places)
@@ -87,7 +87,7 @@ def _add(tally: Tally, words: Words, counted: np.ndarray, run: int) -> np.ndarra
     return places
 
 
-def _uses(tally: Tally, words: Words, run: int) -> np.ndarray:
+def _uses(tally: HashTally, words: Words, run: int) -> np.ndarray:
     places, counts = words.runs(run)[0], np.zeros(len(words.hashes), np.uint8)
     counts[places] = tally.take(len(places)).clip(1)
     uses = counts.copy()

@@ -26,7 +26,7 @@ class _Batch(NamedTuple):
     size: int
 
 
-class Tally:
+class HashTally:
     def __init__(self, hashes: Scratch, numbers: Scratch) -> None:
         """Takes room for numbers of 64 bits and of 32."""
         self._hashes, self._numbers = hashes, numbers

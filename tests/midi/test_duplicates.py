@@ -8,7 +8,7 @@ from tests.midi.smf import note, smf, song, track
 
 def links(*files):
     sketches = [duplicates.sketch_of(read_score(data, Limits())) for data in files]
-    return {link[:2]: link.reason for link in duplicates.find_links(sketches, 0.3)}
+    return {link[:2]: link.reason for link in duplicates.relate(sketches, 0.3)}
 
 
 def test_copies_are_linked_with_their_reason_and_other_songs_are_not():
@@ -44,7 +44,7 @@ def test_banding_finds_pairs_near_the_threshold_without_comparing_all(monkeypatc
         "similarities",
         lambda s, pairs: compared.append(len(pairs)) or compare(s, pairs),
     )
-    found = {link[:2] for link in duplicates.find_links([s.tobytes() for s in sketches], 0.3)}
+    found = {link[:2] for link in duplicates.relate([s.tobytes() for s in sketches], 0.3)}
     assert found <= {(row, row + 1) for row in range(0, 400, 2)}
     assert len(found) >= 196
     assert sum(compared) < 100 * len(sketches)

@@ -188,7 +188,7 @@ def test_a_tally_counts_texts_exactly_across_its_batches(monkeypatch):
     values = rng.zipf(1.3, (400, 20)).astype(np.uint64)
     holders = Counter(value for row in values[50:].tolist() for value in set(row))
     with Scratch(None, np.uint64) as hashes, Scratch(None, np.uint32) as numbers:
-        counts = tally.Tally(hashes, numbers)
+        counts = tally.HashTally(hashes, numbers)
         for text, row in enumerate(values, -50):
             counts.add(scrambled(row), np.full(len(row), text))
         for row in values.tolist():

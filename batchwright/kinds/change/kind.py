@@ -104,7 +104,7 @@ class ChangeKind(Kind[ChangeSettings, SceneSpec, Measured]):
     def show_source(
         self, sample: Sample[SceneSpec], findings: Sequence[Finding], context: ChangeContext
     ) -> Iterable[SourceBlock]:
-        from batchwright.kinds.change.maps.source_view import show_source
+        from batchwright.kinds.change.source_view import show_source
 
         return show_source(sample, findings, context)
 

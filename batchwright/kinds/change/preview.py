@@ -128,10 +128,7 @@ def panels(
     from batchwright.kinds.change.reading.files import Files
     from batchwright.kinds.change.reading.rasters import gdal
 
-    frames, files = (
-        sample.spec.get("frames", []),
-        Files(root, settings.limits),
-    )
+    frames, files = sample.spec.get("frames", []), Files(root, settings.limits)
 
     def picture(planes: Sequence[tuple[str, int]], percent: float, apart: bool) -> Image.Image:
         if len({files[name].size for name, _ in planes}) > 1:

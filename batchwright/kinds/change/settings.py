@@ -38,7 +38,7 @@ Positive = Annotated[int, Field(ge=1)]
 Divisor = Annotated[float, Field(gt=0)]
 Channels = str | list[str]
 Normalisation = Literal["global", "local", "local_trim"]
-_LARGEST_CLASS = 32767
+LARGEST_CLASS = 32767
 _EACH_DATE = " To give each date its own, write `{before: ..., after: ...}`."
 
 
@@ -54,7 +54,7 @@ def _numbered(classes: object) -> object:
 
 
 Classes = Annotated[
-    dict[Annotated[int, Field(ge=0, le=_LARGEST_CLASS)], str],
+    dict[Annotated[int, Field(ge=0, le=LARGEST_CLASS)], str],
     BeforeValidator(_numbered),
     Field(min_length=1),
 ]

@@ -41,7 +41,7 @@ def sketch_of(score: Score) -> bytes:
     return bytes.fromhex(digest) + signature.tobytes()
 
 
-def find_links(sketches: Sequence[bytes], similarity: float) -> Iterator[Link]:
+def relate(sketches: Sequence[bytes], similarity: float) -> Iterator[Link]:
     same_notes: dict[bytes, int] = {}
     distinct: dict[bytes, int] = {}
     for place, sketch in enumerate(sketches):

@@ -12,9 +12,9 @@ from batchwright.errors import UsageError
 from batchwright.findings import Constraint, Finding
 from batchwright.kinds.base import Detection, Kind
 from batchwright.kinds.midi import checks, duplicates
-from batchwright.kinds.midi import shards as items
 from batchwright.kinds.midi.scan import PieceSpec, list_samples
 from batchwright.kinds.midi.settings import MidiContext, MidiSettings
+from batchwright.kinds.midi.shards import index_windows, window_parts
 from batchwright.kinds.midi.tokens import fitting, losses
 from batchwright.kinds.midi.windows.stored import open_windows
 from batchwright.samples import Index, Link, Measurement, Part, Sample
@@ -103,7 +103,7 @@ class MidiKind(Kind[MidiSettings, PieceSpec, np.ndarray]):
         )
 
     def relate(self, sketches: Sequence[bytes], context: MidiContext) -> Iterable[Link]:
-        return duplicates.find_links(sketches, context.settings.duplicates.similarity)
+        return duplicates.relate(sketches, context.settings.duplicates.similarity)
 
     def comparisons(self, context: MidiContext) -> Sequence[Comparison]:
         return duplicates.comparisons(context.settings.duplicates.similarity)
@@ -134,10 +134,10 @@ class MidiKind(Kind[MidiSettings, PieceSpec, np.ndarray]):
         return fitting.fit(context, folder)
 
     def parts(self, context: MidiContext) -> Iterable[Part]:
-        return items.parts(context)
+        return window_parts(context)
 
     def index(self, context: MidiContext, shards: Shards) -> Index:
-        return items.index(context, shards)
+        return index_windows(context, shards)
 
     def weights(
         self, method: str, arrays: Mapping[str, np.ndarray], context: MidiContext

@@ -34,10 +34,8 @@ class _WindowPlan:
 
     def __init__(self, context: MidiContext) -> None:
         settings, content = context.settings, (context.folder / "bpe" / TOKENIZER).read_bytes()
-        self.tokenizer, self.vocabulary = (
-            Tokenizer.from_bytes(content, TOKENIZER),
-            digest_of(content),
-        )
+        self.tokenizer = Tokenizer.from_bytes(content, TOKENIZER)
+        self.vocabulary = digest_of(content)
         self.prefix = prefixes(context, self.tokenizer)
         self.mark = [self.tokenizer.token_id(PIECE_START)] if settings.windows.mark_start else []
         self.max_length, self.headroom = settings.max_length, settings.augment.reserved_share
@@ -69,7 +67,7 @@ def _corrected(key: str) -> str:
     return digest_of(key, "corrected")
 
 
-def parts(context: MidiContext) -> Iterator[Part]:
+def window_parts(context: MidiContext) -> Iterator[Part]:
     """Cutting a piece takes less time than handing it to a worker would."""
     plan, vocabulary = _WindowPlan(context), context.settings.vocabulary
     reads_controls = vocabulary.sustain != "drop" or vocabulary.bends
@@ -101,13 +99,13 @@ def parts(context: MidiContext) -> Iterator[Part]:
 
 
 def _part_numbers(shards: Shards, key: str) -> Sequence[int]:
-    """Of a piece's ids and of its lengths, under whichever key `parts` gave them."""
+    """Of a piece's ids and of its lengths, under whichever key `window_parts` gave them."""
     with suppress(KeyError):
         return shards.find([key, digest_of(key)]).tolist()
     return shards.find([_corrected(key), digest_of(_corrected(key))]).tolist()
 
 
-def index(context: MidiContext, shards: Shards) -> Index:
+def index_windows(context: MidiContext, shards: Shards) -> Index:
     plan, table = _WindowPlan(context), context.table(["id", "split", "digest", "notes"])
     settings, table = context.settings, table[table["split"].notna()]
     if (

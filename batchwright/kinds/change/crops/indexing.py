@@ -71,7 +71,7 @@ def index_crops(
         counting = "total_sem_change" if info["graded"] or task == "total_sem_change" else "sem_seg"
         counts = [_class_counts(scenes, n, grid, counting) for n in range(len(scenes))]
         info["counted_classes"] = present = sorted({key for own in counts for key in own})
-        sizes = np.bincount(np.repeat(np.arange(len(scenes)), _crop_totals(scenes, grid)))
+        sizes = np.bincount(crops[:, 0], minlength=len(scenes))
         table = np.zeros((len(crops), len(present)), np.int64)
         for own, end, size in zip(counts, sizes.cumsum(), sizes, strict=True):
             for key, column in own.items():
@@ -111,11 +111,6 @@ def _class_counts(scenes: Scenes, number: int, grid: Grid, task: str) -> dict[in
         for plane in dense_target(task, scenes, clip, 0).reshape(-1, *clip.window[2:])
     )
     return count_classes(pieces, grid, scene.height, scene.width)
-
-
-def _crop_totals(scenes: Scenes, grid: Grid) -> list[int]:
-    every = (scenes[number] for number in range(len(scenes)))
-    return [len(grid.spans(0, s.height)[0]) * len(grid.spans(1, s.width)[0]) for s in every]
 
 
 def _describe(scenes: Scenes, settings: ChangeSettings) -> ChangeInfo:

@@ -12,7 +12,7 @@ from batchwright.kinds.change.layouts.listing import SceneFiles
 from batchwright.kinds.change.layouts.videos import Entry, describe_video
 from batchwright.kinds.change.scenes.scene import IGNORE
 from batchwright.kinds.change.scenes.spec import SceneSpec
-from batchwright.kinds.change.settings import IARPA_LAYOUTS, Categories
+from batchwright.kinds.change.settings import IARPA_LAYOUTS, LARGEST_CLASS, Categories
 from batchwright.samples import SPLITS, Sample, split_in_path
 from batchwright.sources.expansion import ZIP_ERRORS, plain_or_zipped
 from batchwright.sources.paths import below
@@ -20,7 +20,6 @@ from batchwright.terminal import counted
 
 _IARPA = {"train_data.kwcoco.json": "train", "vali_data.kwcoco.json": "valid"}
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-_LARGEST_CLASS = 32767
 
 Manifest = dict[str, list[Entry]]
 
@@ -221,10 +220,10 @@ def _classes(
             classes[file][number] = number if paints else IGNORE if name in ignored else None
             if paints and number == 0 and name == "background":
                 classes[file][number] = None
-            elif paints and not (isinstance(number, int) and 0 < number <= _LARGEST_CLASS):
+            elif paints and not (isinstance(number, int) and 0 < number <= LARGEST_CLASS):
                 raise SourceError(
                     f"{file}: the category {category['name']} has id {number!r}, and classes are "
-                    f"integers from 1 to {_LARGEST_CLASS}. Renumber it, or leave it out of "
+                    f"integers from 1 to {LARGEST_CLASS}. Renumber it, or leave it out of "
                     "categories.changed."
                 )
             elif paints and painters.setdefault(number, name) != name:

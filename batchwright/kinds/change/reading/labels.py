@@ -73,7 +73,7 @@ def _map_encoding(labels: LabelSpec, mask: Mask) -> Encoding:
     return Encoding(sorted(known & {0} - {*ignored}), others, ignored, None, colours, (), True)
 
 
-class Labels:
+class LabelReader:
     def __init__(
         self, source: SceneSource, files: Files, warper: Warper, settings: ChangeSettings
     ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from batchwright.kinds.change.reading.files import Files
 from batchwright.kinds.change.reading.imagery import Imagery
-from batchwright.kinds.change.reading.labels import Labels
+from batchwright.kinds.change.reading.labels import LabelReader
 from batchwright.kinds.change.reading.rasters import gdal
 from batchwright.kinds.change.reading.warping import Pixels, Warper
 from batchwright.kinds.change.scenes.dates import on_date
@@ -40,7 +40,7 @@ class Reader:
         self._source, self._nodata = source, settings.nodata
         self.warper = Warper(source.scene, files, source.warped)
         self.imagery = Imagery(source.scene, files, self.warper, settings.align.resampling)
-        self.labels = Labels(source, files, self.warper, settings)
+        self.labels = LabelReader(source, files, self.warper, settings)
 
     def frame(self, frame: int, window: Window) -> Pixels:
         assets, bands = self._source.spec["frames"][frame]["assets"], self._source.bands[frame]

@@ -76,12 +76,8 @@ def cut_piece(
 
 class _Cutter:
     def __init__(self, piece: Excerpts, tokenizer: Tokenizer, limit: int, rules: CutRules) -> None:
-        self._piece, self._cuts, self._tokenizer, self._rules = (
-            piece,
-            piece.cuts(),
-            tokenizer,
-            rules,
-        )
+        self._piece, self._cuts = piece, piece.cuts()
+        self._tokenizer, self._rules = tokenizer, rules
         self._limit = self._room = limit
         self._keys_a_token = 0.4  # Only where searches start: each window corrects it.
 

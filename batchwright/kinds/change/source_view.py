@@ -89,10 +89,8 @@ def _labels_as_read(
         scene = source.scene
         if not scene.labelled or scene.height * scene.width > _MOST_LABEL_PIXELS:
             return
-        labels, read = (
-            Reader(source, files, settings).labels,
-            np.empty((scene.height, scene.width), np.int8),
-        )
+        labels = Reader(source, files, settings).labels
+        read = np.empty((scene.height, scene.width), np.int8)
         for window in scene.windows():
             y, x, height, width = window
             read[y : y + height, x : x + width] = labels.change(window)
