@@ -12,6 +12,7 @@ from batchwright.kinds.change import KIND, build_dataset
 from batchwright.settings import set_at, value_at
 
 UTM = "EPSG:32633"
+SMALL_CROPS = {"video_slice": {"height": 8}}
 QUIET = pytest.mark.filterwarnings("ignore::UserWarning")
 
 

@@ -19,7 +19,19 @@ from batchwright.display import Picture
 from batchwright.errors import BatchwrightError, SourceError, UsageError
 from batchwright.kinds.change import KIND, compute_dataset_example_weights
 from batchwright.testing import build
-from tests.change.scenes import QUIET, UTM, added, at, codes, corner_mask, load, noise, pair, write
+from tests.change.scenes import (
+    QUIET,
+    SMALL_CROPS,
+    UTM,
+    added,
+    at,
+    codes,
+    corner_mask,
+    load,
+    noise,
+    pair,
+    write,
+)
 
 pytestmark = QUIET
 CORNER = corner_mask() // 255
@@ -53,7 +65,7 @@ def dates(tmp_path):
 @pytest.mark.parametrize("suffix", ["geojson", "gpkg", "shp"])
 def test_polygons_in_any_format_and_crs(dates, suffix, crs):
     polygons(dates / f"label/x.{suffix}", [(-9, -9, 2, 4)], crs)
-    assert KIND.detect(dates, {}).notes == ["Every polygon is read as change."]
+    assert KIND.detect(dates, SMALL_CROPS).notes == ["Every polygon is read as change."]
     assert np.array_equal(target(dates), CORNER)
 
 

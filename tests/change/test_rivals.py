@@ -44,3 +44,32 @@ def test_pictures_and_clouds_are_only_counted(tmp_path):
 def test_the_only_masks_are_named_if_their_folder_is_unknown(tmp_path):
     pair(tmp_path, "x.png", folders=("A", "B", "buildings"))
     assert any("buildings/x.png look like masks" in n for n in KIND.detect(tmp_path, {}).notes)
+
+
+def test_a_pattern_for_the_labels_is_read_or_named(tmp_path):
+    given = {"patterns": {"label": "masks/{id}_mask.png"}}
+    for home, dates in {"dated": ("T1", "T2"), "lettered": ("A", "B")}.items():
+        for n in range(3):
+            for seed, folder in enumerate(dates):
+                write(tmp_path / f"{home}/{folder}/{n}.png", noise(2 * n + seed))
+            write(tmp_path / f"{home}/masks/{n}_mask.png", corner_mask())
+    assert KIND.detect(tmp_path / "dated", given).settings["mask.changed"] == [255]
+    assert "patterns.label has no effect" in KIND.detect(tmp_path / "lettered", given).notes[0]
+    given["patterns"] |= {"before": "A/{id}.png", "after": "B/{id}.png"}
+    assert KIND.detect(tmp_path / "lettered", given).settings["mask.changed"] == [255]
+
+
+def test_rasters_that_no_layout_pairs_are_named(tmp_path):
+    for seed, folder in enumerate(("old", "new")):
+        write(tmp_path / f"{folder}/x.tif", noise(seed))
+    with pytest.raises(SourceError, match=r"2 .tif files.*CSV file.*patterns.before"):
+        KIND.detect(tmp_path, {})
+    found = KIND.detect(tmp_path, {"patterns": {"before": "old/{id}.tif", "after": "new/{id}.tif"}})
+    assert found.summary.startswith("1 pair")
+
+
+def test_add_says_when_the_default_crop_is_larger_than_every_scene(tmp_path):
+    pair(tmp_path, "x.png", size=(8, 12))
+    (note,) = KIND.detect(tmp_path, {}).notes
+    assert "Set video_slice.height to 12 or less" in note
+    assert not KIND.detect(tmp_path, {"video_slice": {"height": 12}}).notes

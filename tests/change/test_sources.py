@@ -16,6 +16,7 @@ from batchwright.kinds.change import KIND
 from batchwright.testing import build
 from tests.change.scenes import (
     QUIET,
+    SMALL_CROPS,
     added,
     at,
     codes,
@@ -128,7 +129,7 @@ NAMINGS = [
 @pytest.mark.parametrize(("forms", "patterns"), NAMINGS)
 def test_patterns_are_inferred_from_names(tmp_path, forms, patterns):
     files(tmp_path, *(form.format(name) for name in ("north_1", "south_22") for form in forms))
-    found = KIND.detect(tmp_path, {})
+    found = KIND.detect(tmp_path, SMALL_CROPS)
     assert [found.settings[f"patterns.{r}"] for r in ("before", "after", "label")] == patterns
     assert not found.notes
     north, south = load(tmp_path)

@@ -6,7 +6,7 @@ import rasterio.warp
 
 from batchwright.errors import UsageError
 from batchwright.kinds.change import KIND, build_dataset
-from tests.change.scenes import QUIET, UTM, at, load, noise, pair, write
+from tests.change.scenes import QUIET, SMALL_CROPS, UTM, at, load, noise, pair, write
 
 pytestmark = QUIET
 SHARES = {"split.valid": 0.2, "split.test": 0.15}
@@ -29,9 +29,9 @@ def test_names_that_hold_out_every_pair_are_explained_and_can_be_disregarded(tmp
         assert len(load(tmp_path)) == 0
     assert re.search(said, str(caught[0].message))
     assert len(load(tmp_path, split="test")) == len(load(tmp_path, split_prefixes=False)) == 6
-    assert not KIND.detect(tmp_path, {"split_prefixes": False}).notes
+    assert not KIND.detect(tmp_path, {**SMALL_CROPS, "split_prefixes": False}).notes
     pair(tmp_path, "train_0.png", 6)
-    assert not KIND.detect(tmp_path, {}).notes
+    assert not KIND.detect(tmp_path, SMALL_CROPS).notes
 
 
 def test_one_scene_is_split_by_blocks_and_no_pixel_is_in_two_splits(tmp_path):

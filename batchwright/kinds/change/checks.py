@@ -243,7 +243,8 @@ def review(table: pd.DataFrame, settings: ChangeSettings, warn: Callable[[str], 
     free = scenes["given_split"].isna()
     by_blocks = len(scenes) == 1 if shares.blocks is None else shares.blocks
     if by_blocks and (shares.valid or shares.test):
-        crop = Grid.of(settings.video_slice.model_dump()).size
+        cut = settings.video_slice  # This stage may not read the rest of it, which `Grid` needs.
+        crop = cut.height, cut.width or cut.height
         # The blocks of scenes that overlap would leak into one another.
         alone = scenes[free & ~scenes["group"].duplicated(keep=False)]
         for row, height, width in zip(alone.index, alone["height"], alone["width"], strict=True):

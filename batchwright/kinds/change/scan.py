@@ -45,7 +45,12 @@ def find_layout(listing: SceneFiles) -> str | None:
     if layout := next(filter(None, (find(listing) for find in finders)), None):
         return layout
     layout = pairs.find(listing)
-    return layout if layout and pairs.pairs_any(listing) else patterns.find(listing) or layout
+    by_folders = layout and not _given_patterns(listing) and pairs.pairs_any(listing)
+    return layout if by_folders else patterns.find(listing) or layout
+
+
+def _given_patterns(listing: SceneFiles) -> list[str]:
+    return [role for role, text in listing.settings.patterns.model_dump().items() if text]
 
 
 def scan(listing: SceneFiles, layout: str | None) -> Iterator[Sample[SceneSpec]]:
@@ -61,4 +66,9 @@ def scan(listing: SceneFiles, layout: str | None) -> Iterator[Sample[SceneSpec]]
         )
     yield first
     yield from samples
+    if layout != "pattern" and (unread := _given_patterns(listing)):
+        listing.warn(
+            f"patterns.{unread[0]} has no effect in the {layout} layout. To pair files by "
+            "patterns, set `layout` to pattern, and give patterns.before and patterns.after too."
+        )
     listing.report_passed_over()

@@ -1,6 +1,5 @@
 """What `add` says of a source, and the settings that it infers."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,10 +16,11 @@ from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.kinds.change.settings import ChangeSettings
 from batchwright.settings import fields_of, parse
 from batchwright.sources import archives
-from batchwright.sources.source import is_archive_file
+from batchwright.sources.source import count_by_type, is_archive_file
 
 _FINDING_THE_LAYOUT = ("layout", "folders", "patterns", "polygons", "sensors")
 _OF_OTHER_KINDS = (".json", ".jsonl", ".csv", ".parquet", ".mid", ".midi")
+_PHOTOGRAPHS = (".jpg", ".jpeg", ".png", ".webp", ".gif")
 _ARCHIVES_SEEN = 3
 
 
@@ -91,13 +91,24 @@ def _name_what_is_not_read(listing: SceneFiles) -> None:
     for name in listing.paths if source.is_dir() and listing.images else ():
         if "/" not in name and table.lists_pairs(listing, name):
             raise SourceError(f"{source / name} lists pairs of images. Make that the source.")
+    rasters = [path for path in listing.images if not path.lower().endswith(_PHOTOGRAPHS)]
+    if rasters and not _of_other_kinds(listing):  # Those kinds' own errors would be hidden.
+        raise SourceError(
+            f"{source} has {count_by_type(rasters)}, such as {rasters[0]}, but their names do not "
+            "show which belong together. For change detection, list them in a CSV file with the "
+            "columns before, after and label, and make that the source. Or set patterns.before and "
+            "patterns.after, as in --set patterns.before=old/{id}.tif."
+        )
+
+
+def _of_other_kinds(listing: SceneFiles) -> list[str]:
+    return [path for path in listing.paths if path.lower().endswith(_OF_OTHER_KINDS)]
 
 
 def _require_no_other_kind(listing: SceneFiles) -> None:
     """Photographs named for their dates, or for before and after, may belong to conversations."""
-    others = [path for path in listing.paths if path.lower().endswith(_OF_OTHER_KINDS)]
-    suffixes = {posixpath.splitext(path)[1].lower() for path in listing.images}
-    if others and suffixes <= {".jpg", ".jpeg", ".png", ".webp", ".gif"}:
+    others = _of_other_kinds(listing)
+    if others and all(path.lower().endswith(_PHOTOGRAPHS) for path in listing.images):
         raise SourceError(
             f"{listing.source} has images whose names pair them, but no labels that are read, and "
             f"other files such as {others[0]}. If they are scenes, add --set layout=pattern."

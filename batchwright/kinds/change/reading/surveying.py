@@ -31,6 +31,7 @@ from batchwright.kinds.change.scenes.scene import Tiling
 from batchwright.kinds.change.scenes.spec import SceneSpec
 
 _VALUES_NAMED, _SCENES_SEEN = 8, 50
+_ON_ONE_GRID = {"size_difference": 0, "crs_count": 1, "grid_shift": ALIGNED_WITHIN}
 _ANY_ENCODING = Encoding([0], [255], [1, 2], assumed=[1, 2, 255])
 # By the end of their masks' names. In both, grade 1 is a building that is still intact.
 _GRADES = {
@@ -54,8 +55,11 @@ def survey(specs: Sequence[SceneSpec], listing: SceneFiles, found: Detection) ->
         _check_rule(some, listing)
         if listing.settings.channels is None:
             _infer_sensors(some, listing, found)
-        if not listing.settings.align.to:
-            _suggest_alignment(some, listing, found)
+        headers = list(_headers(some, listing))
+    if "height" not in listing.settings.video_slice.model_fields_set:
+        _suggest_crop(headers, listing.settings.video_slice.height, found)
+    if not listing.settings.align.to:
+        _suggest_alignment(headers, len(some), found)
 
 
 def _files(listing: SceneFiles) -> Files:
@@ -193,16 +197,27 @@ def _infer_sensors(specs: Sequence[SceneSpec], listing: SceneFiles, found: Detec
             )
 
 
-def _suggest_alignment(specs: Sequence[SceneSpec], listing: SceneFiles, found: Detection) -> None:
-    apart = 0
+def _headers(specs: Sequence[SceneSpec], listing: SceneFiles) -> Iterator[dict[str, float]]:
+    names = ("height", "width", *_ON_ONE_GRID)
     for spec in specs:
         with suppress(Rejected):
             values = inspect(spec, _files(listing), listing.settings)[1]
-            limits = {"size_difference": 0, "crs_count": 1, "grid_shift": ALIGNED_WITHIN}
-            apart += any(float(str(values[name])) > most for name, most in limits.items())
-    if 10 * apart > len(specs):
+            yield {name: float(str(values[name])) for name in names}
+
+
+def _suggest_alignment(headers: Sequence[dict[str, float]], seen: int, found: Detection) -> None:
+    apart = sum(any(own[name] > most for name, most in _ON_ONE_GRID.items()) for own in headers)
+    if 10 * apart > seen:
         found.notes.append(
-            f"In {apart} of {terminal.counted(len(specs), 'scene')} looked at, the files are not "
-            "on one grid, and will be rejected. To warp them, set align.to to before, after or "
-            "label."
+            f"In {apart} of {terminal.counted(seen, 'scene')} looked at, the files are not on one "
+            "grid, and will be rejected. To warp them, set align.to to before, after or label."
+        )
+
+
+def _suggest_crop(headers: Sequence[dict[str, float]], crop: int, found: Detection) -> None:
+    longest = max((int(own[side]) for own in headers for side in ("height", "width")), default=crop)
+    if longest < crop:
+        found.notes.append(
+            f"No scene that was looked at has a side of over {longest} pixels, so each crop of "
+            f"{crop} will be padded. Set video_slice.height to {longest} or less."
         )
