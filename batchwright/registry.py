@@ -6,6 +6,7 @@ instance of `Kind`, and `DATASET`, a subclass of `BuiltDataset`.
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ def kind_modules() -> dict[str, str]:
     return SHIPPED | {name: added[name] for name in sorted(added.keys() - SHIPPED.keys())}
 
 
+@cache  # Looking through the installed packages takes milliseconds, and every context asks.
 def kind_module(name: str) -> ModuleType:
     modules = SHIPPED if name in SHIPPED else kind_modules()
     if name not in modules:
