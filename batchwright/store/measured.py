@@ -1,6 +1,6 @@
 """What measuring a partition showed, by column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -33,10 +33,15 @@ class MeasuredColumns(NamedTuple):
         made = [one if isinstance(one, Measurement) else _NOTHING for one in outcomes]
         orders = dict.fromkeys(tuple(one.values) for one in made)
         names = dict.fromkeys(name for order in orders for name in order)
+        columns: Iterable[Iterable[object]]
+        if len(orders) == 1:
+            columns = zip(*(one.values.values() for one in made), strict=True)
+        else:
+            columns = ([one.values.get(name) for one in made] for name in names)
         signed = sorted({name for one in made for name in one.signatures})
         return cls(
             np.array([one is not _NOTHING for one in made], bool),
-            {name: _compact([one.values.get(name) for one in made]) for name in names},
+            dict(zip(names, map(_compact, map(list, columns)), strict=True)),
             [one.sketch for one in made],
             np.array([digest_of(one.sketch) if one.sketch else "" for one in made], "S32"),
             {name: [one.signatures.get(name, b"") for one in made] for name in signed},

@@ -28,20 +28,26 @@ def run(context: Context, folder: Path) -> None:
     """Leaves the folder untouched if nothing has changed, or if the scan fails."""
     remember_released_build(context)
     with scanned(context) as fresh:
-        if fresh.folder != folder and not context.borrowers:
-            _say_if_shrunk(context, folder, fresh.folder)
-        # Files first and the record last, so that a half-updated folder counts as damaged.
-        for name in [*fresh.files, RECORD] if fresh.folder != folder else ():
-            new, old = fresh.folder / name, folder / name
-            if not old.is_file() or sha256_file(old) != sha256_file(new):
-                old.parent.mkdir(parents=True, exist_ok=True)
-                # From another file system a move is a copy, which must not land in an open file.
-                shutil.move(new, partial := old.with_name(f".{old.name}.partial"))
-                partial.replace(old)
+        if fresh.folder != folder:
+            if not context.borrowers:
+                _say_if_shrunk(context, folder, fresh.folder)
+            _move_into(folder, fresh, context)
         for path in list(folder.rglob("*")):
             is_listed = path.relative_to(folder).as_posix() in {*fresh.files, RECORD}
             if not is_listed and not path.is_dir():
                 path.unlink()
+
+
+def _move_into(folder: Path, fresh: ArtifactRecord, context: Context) -> None:
+    """Files first and the record last, so that a half-updated folder counts as damaged."""
+    with FileIndex(context.workspace) as files:
+        for path, _ in replace(fresh, folder=folder).damage(sha256_file):
+            name = path.relative_to(folder).as_posix()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # From another file system a move is a copy, which must not land in an open file.
+            shutil.move(fresh.folder / name, partial := path.with_name(f".{path.name}.partial"))
+            files.note({str(partial.replace(path)): fresh.files[name]["sha256"]})
+    write_atomically(folder / RECORD, (fresh.folder / RECORD).read_bytes())
 
 
 def _say_if_shrunk(context: Context, old: Path, new: Path) -> None:

@@ -64,17 +64,16 @@ def _common_weights(method: str, samples: np.ndarray, context: Context) -> np.nd
     from batchwright.store.table import column_names, shadow_warnings
 
     name = "group" if method == "group" else str(context.settings.weights.column)
-    table = context.table(["id", name])
+    column = context.table([name])[name].iloc[samples]
     if method != "group":
         context.warnings += shadow_warnings([name], column_names(context.folder))
-    column = table[name].iloc[samples]
     if method == "column":
         numbers = pd.to_numeric(column, errors="coerce").to_numpy("float64", na_value=np.nan)
         if len(wrong := np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))):
+            sample = context.table(["id"])["id"].iloc[samples[wrong[0]]]
             raise UsageError(
-                f"weights.column: {name} is {column.iloc[wrong[0]]} for "
-                f"{table['id'].iloc[samples[wrong[0]]]}. Give every training sample a number "
-                "from 0 up."
+                f"weights.column: {name} is {column.iloc[wrong[0]]} for {sample}. Give every "
+                "training sample a number from 0 up."
             )
         return numbers
     classes = pd.factorize(column, use_na_sentinel=False)[0]
