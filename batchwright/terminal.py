@@ -127,7 +127,7 @@ def counted(number: int, noun: str) -> str:
 
 def size(nbytes: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
-        if nbytes < 1000:
+        if nbytes < 999.5:  # Any more would be rounded to 1e+03.
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1000
     return f"{nbytes:,.1f} TB"

@@ -18,7 +18,9 @@ from batchwright.workspace.params import dataset_entries
 
 _PLACES = {
     "Measurements": ["cache/measurements.sqlite", "cache/partitions", "cache/listings"],
-    "File hashes": [f"cache/{name}.sqlite" for name in ("files", "md5", "scans", "checksums")],
+    "File hashes": [
+        f"cache/{name}.sqlite" for name in ("files", "md5", "scans", "checksums", "inventories")
+    ],
     "Scratch files": ["scratch", "borrowed", "prefect/storage", "explorer"],
 }
 

@@ -43,3 +43,7 @@ def test_the_flow_hears_of_progress_that_a_terminal_shows_as_a_bar(tmp_path, mon
     news = "[red]c: 2 of 2,000, 0.17 a second, 3 h 19 min left"
     assert (tmp_path / "log").read_text() == f"{news}\n"
     assert news in capsys.readouterr().err
+
+
+def test_a_size_just_below_a_unit_is_rounded_up_to_it():
+    assert list(map(terminal.size, [999_400, 999_600])) == ["999 kB", "1 MB"]

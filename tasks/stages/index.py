@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from batchwright import terminal
 from batchwright.context import Context
 from batchwright.errors import UsageError
 from batchwright.kinds.base import kind_of
@@ -25,9 +26,10 @@ from batchwright.store.table import column_names, shadow_warnings, table_pieces
 def run(context: Context, folder: Path) -> Summary:
     kind, shards = kind_of(context), Shards(context.folder / "encode")
     if does_many(kind, "index"):
-        pieces = kind.index_pieces(context, shards)
+        label, made = f"{context.name}: indexing", kind.index_pieces(context, shards)
+        pieces = terminal.progress(made, label, None, lambda piece: len(piece.sample))
     else:
-        pieces = [kind.index(context, shards)]
+        pieces = iter([kind.index(context, shards)])
     names = (pd.Index(piece["split"]) for piece in table_pieces(context.folder, ["split"]))
     sample_split = np.concatenate([pd.Index(SPLITS).get_indexer(n).astype(np.int8) for n in names])
     with _Arrays(folder) as out:
