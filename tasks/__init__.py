@@ -2,6 +2,7 @@
 
 stages/        One file for each stage of dvc.yaml.
 scanning/      What the manifest stage needs beside the kind's own scan.
+encoding/      The two ways in which the encode stage writes shards.
 runner         The command that dvc.yaml starts for a stage.
 stage_process  Runs a stage in this process, and gives its exit status.
 running        What happens around every stage: its lock, its inputs and its record.

@@ -98,6 +98,24 @@ def test_dvc_runs_one_stage_and_writes_the_same_lock_entry(repo, tmp_path):
     assert not stage.reload().outs[0].changed() and callable(stage.checkout)
 
 
+def test_dvc_takes_our_hashes_between_a_stages_steps(repo, tmp_path):
+    from batchwright.dvc_adapter.own_stage import as_own
+    from batchwright.store.file_index import FileIndex, file_cache
+    from batchwright.workspace import Workspace
+
+    (stage,), workspace = repo.index.stages, Workspace(tmp_path)
+    with repo.lock, as_own(stage, workspace):
+        stage.run()
+    md5 = hashlib.md5(Path("out/held").read_bytes()).hexdigest()
+    with file_cache(workspace, "md5") as noted:
+        assert noted.get_many([os.fsencode(repo.cache.local.oid_to_path(md5))])
+    with repo.lock, as_own(stage, workspace), FileIndex(workspace, "md5") as known:
+        known.note({str(tmp_path / "out/held"): "0" * 32})
+        stage.save_outs()
+    assert [entry.value for _, _, entry in stage.outs[0].obj] == ["0" * 32]
+    assert repo.cache.local.cache_types and callable(repo.cache.local.add)
+
+
 def test_dvcs_locks_name_their_holders(repo, tmp_path):
     from dvc.lock import make_lock
 
@@ -281,3 +299,23 @@ def test_multiprocessing_keeps_its_first_temporary_folder(tmp_path, monkeypatch)
     folder = get_temp_dir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert arbitrary_address("AF_UNIX").startswith(folder)
+
+
+FORK_SERVER = """
+import multiprocessing, os, tempfile
+from batchwright.work.shared_pool import keep_worker_parent, use_kept_worker_parent
+keep_worker_parent(tempfile.gettempdir(), [])
+if not (child := os.fork()):
+    use_kept_worker_parent()
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        print(pool.apply(os.getppid), flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    print(pool.apply(os.getppid))
+"""
+
+
+def test_a_fork_can_use_its_parents_fork_server():
+    of_the_fork, own = subprocess.check_output([sys.executable, "-c", FORK_SERVER]).split()
+    assert of_the_fork == own

@@ -76,7 +76,8 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
         """Each call of `sketches` gives them all, some at a time."""
 
     @abstractmethod
-    def part_batches(self, context: Context[SettingsT, SpecT, DataT]) -> Iterable[PartBatch]: ...
+    def part_batches(self, context: Context[SettingsT, SpecT, DataT]) -> Iterable[PartBatch]:
+        """What `parts` gives, as keys and sizes. Only the workers make the arrays."""
 
     @abstractmethod
     def index_pieces(
