@@ -21,6 +21,8 @@ ALSO = {
     "For a kind of your own": (
         "declaration:KindDeclaration",
         "kinds.base:Kind",
+        "kinds.partitioned:PartitionedKind",
+        "kinds.partitioned:PartBatch",
         "context:Context",
         "loading.dataset:BuiltDataset",
         "loading.tokens:TokenItems",

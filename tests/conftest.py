@@ -1,9 +1,12 @@
+import gc
 import os
 import sys
 import tempfile
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
+
+from batchwright.work import guarded
 
 os.environ.update(DO_NOT_TRACK="1", DVC_NO_ANALYTICS="1", GX_ANALYTICS_ENABLED="false")
 for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -17,6 +20,10 @@ _TESTS = Path(__file__).resolve().parent
 _PLUGINS = [str(_TESTS / "support" / "plugins"), str(_TESTS.parent / "examples" / "text_kind")]
 sys.path += _PLUGINS
 os.environ["PYTHONPATH"] = os.pathsep.join([str(_TESTS.parent), *_PLUGINS])
+
+# Hundreds of small builds would otherwise spend much of their time on imports and collections.
+guarded.PRELOADS += ("tests.support.preloaded",)
+gc.set_threshold(100_000, 5, 20)
 
 settings.register_profile(
     "seeded",

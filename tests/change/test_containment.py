@@ -2,6 +2,7 @@
 
 import sqlite3
 import struct
+import sys
 import zipfile
 import zlib
 from contextlib import closing
@@ -10,7 +11,7 @@ import pyogrio.raw
 import pytest
 import shapely
 
-from batchwright.errors import BatchwrightError
+from batchwright.errors import BatchwrightError, Rejected
 from batchwright.kinds.change.layouts.listing import SceneFiles
 from batchwright.kinds.change.reading.files import Files
 from batchwright.kinds.change.reading.polygons import read_polygons
@@ -53,8 +54,13 @@ def test_a_sidecar_cannot_hide_under_a_members_second_name(tmp_path):
             archive.write(tmp_path / f"s/{folder}/x.tif", f"{folder}/x.tif")
         archive.writestr(hidden, VRT)
     with gdal():
-        raster = Files(tmp_path, ChangeLimits())["s.zip/A/x.tif"]
-        assert raster.masked(Window(0, 0, 2, 2)) is None and len(raster.file.files) == 1
+        files = Files(tmp_path, ChangeLimits())
+        if sys.version_info >= (3, 12):  # Its zipfile goes by the second name too.
+            with pytest.raises(Rejected, match="sidecar_unsafe"):
+                files["s.zip/A/x.tif"]
+        else:
+            raster = files["s.zip/A/x.tif"]
+            assert raster.masked(Window(0, 0, 2, 2)) is None and len(raster.file.files) == 1
 
 
 @pytest.mark.parametrize("driver", ["GPKG", "SQLite"])
