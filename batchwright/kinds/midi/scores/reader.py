@@ -96,8 +96,8 @@ def read_score(data: bytes, limits: Limits, layout: Layout | None = None) -> Sco
     if tally[reading.UNCLOSED]:
         if tally[reading.STRAYS]:
             defects["reversed_notes"] = close_reversed_notes(events)
-        rows = close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
-        defects["unclosed_notes"], layout.unclosed = len(rows), events[rows]
+        unclosed = close_notes(events, tracks > 1 and tally[reading.STRAYS] > 0)
+        defects["unclosed_notes"], layout.unclosed = len(unclosed), events[unclosed]
 
     score = Score(events, header.division, int(tally[reading.CONTROLLERS]), track_names=names)
     if tally[reading.SETTERS]:
