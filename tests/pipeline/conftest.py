@@ -21,7 +21,7 @@ with connection.connected(workspace, connection.find_server(workspace)):
     print(json.dumps(dict(os.environ.items() - before.items())), flush=True)
     sys.stdin.read()
 """
-RUN_WITH_SHARED_FORKS = """
+_RUN = """
 import os, sys
 from batchwright import cli
 from batchwright.tasks import forking
@@ -29,6 +29,7 @@ from batchwright.tasks import forking
 forking._OPEN.set({forking.SOCKET_VARIABLE: os.environ.pop(forking.SOCKET_VARIABLE)})
 sys.exit(cli.main(["run", *sys.argv[1:]]))
 """
+RUN_WITH_SHARED_FORKS = ("python", "-c", _RUN)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -60,7 +61,7 @@ def run_flow(prefect_server, forking):
     """`batchwright run`, on the shared server and with the shared forking process."""
 
     def run(root, *arguments, status=0):
-        words = ["python", "-c", RUN_WITH_SHARED_FORKS, *arguments]
+        words = [*RUN_WITH_SHARED_FORKS, *arguments]
         return call(root, *words, status=status, **prefect_server, **forking)
 
     return run

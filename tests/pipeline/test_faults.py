@@ -16,6 +16,7 @@ import batchwright as bw
 from batchwright.testing import artifact_hashes
 from batchwright.work.measuring import measurement_cache
 from batchwright.workspace import Workspace
+from tests.pipeline.conftest import RUN_WITH_SHARED_FORKS
 from tests.support.commands import (
     SCRIPTS,
     call,
@@ -37,9 +38,9 @@ def workspace(folder):
     return new_workspace(folder / "w", FILES, **FRAGILE)
 
 
-def begin(root, **variables):
+def begin(root, command=("batchwright", "run"), **variables):
     """Starts a run, and returns once Prefect has started and DVC is at work."""
-    process = start(root, "batchwright", "run", **variables)
+    process = start(root, *command, **variables)
     eventually(lambda: "scanning" in process.log.read_text() or process.poll() is not None)
     return process
 
@@ -86,7 +87,9 @@ def test_runs_killed_at_random_moments_end_in_the_bytes_of_an_unbroken_one(
     assert list(json.loads(call(root, "dvc", "status", "--json").stdout)) == ["manifest@t"]
 
 
-def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root, prefect_server):
+def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(
+    unbroken, root, prefect_server, forking
+):
     (block := root / "raw.block").touch()
     log, tries = root / "raw.log", Counter()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -100,8 +103,8 @@ def test_stopped_runs_leave_nothing_running_and_two_at_once_queue(unbroken, root
         eventually(lambda: not left_running(root), 60)
         tries.update(decoded(root))
 
-    first = begin(root, **prefect_server)
-    second = start(root, "batchwright", "run", **prefect_server)
+    first = begin(root, RUN_WITH_SHARED_FORKS, **prefect_server, **forking)
+    second = start(root, *RUN_WITH_SHARED_FORKS, **prefect_server, **forking)
     eventually(lambda: "Waiting for another run" in second.log.read_text())
     block.unlink()
     assert (first.wait(), second.wait()) == (0, 0)

@@ -92,17 +92,16 @@ def test_scheduled_runs_take_in_new_files_fail_on_bad_ones_and_survive_a_crash(r
     assert "already" in call(root, "batchwright", "serve", status=2).stderr
 
     first = eventually(lambda: served.runs("COMPLETED"))[0]
-    write_texts(root / "raw", {"new.txt": "New"})
+    write_texts(root / "raw", {"new.txt": "New", "bad.txt": b"\xff", "worse.txt": b"\xfe"})
     eventually(lambda: len(served.of_run("task_runs", first)) == 8)
     tasks = {task["name"]: task for task in served.of_run("task_runs", first)}
     for stage, before in (("gate@t", "validate@t"), ("bpe@t", "gate@t")):
         assert [up["id"] for up in tasks[stage]["task_inputs"]["wait_for"]] == [tasks[before]["id"]]
-    eventually(lambda: "new.txt" in ids(root))
 
-    write_texts(root / "raw", {"bad.txt": b"\xff", "worse.txt": b"\xfe"})
     failed = eventually(
         lambda: [r for r in served.runs("FAILED") if "2 of 15" in r["state"]["message"]]
     )[0]
+    eventually(lambda: "new.txt" in ids(root))
     assert "t failed validation" in failed["state"]["message"]
     assert "unreadable" in failed["state"]["message"]
     artifacts = {

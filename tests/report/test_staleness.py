@@ -198,8 +198,7 @@ def test_changes_since_the_previous_build_need_no_commit(page, root):
 
 
 def test_a_lock_that_is_committed_before_the_rest_still_gives_the_changes(serve, server, tmp_path):
-    template = new_workspace(tmp_path / "w")
-    call(template, "dvc", "repro", "validate@t")
+    call(template := build(new_workspace(tmp_path / "w"), "t"), "dvc", "commit", "-fq")
     page, root = serve(Workspace(template)), server.root
     call(root, "git", "add", "dvc.lock")
     call(root, "git", "commit", "-qm", "The lock alone", "dvc.lock")
