@@ -24,7 +24,7 @@ from batchwright.errors import BatchwrightError, MachineError, UsageError, expla
 from batchwright.flows.publishing import ProgressArtifact, publish
 from batchwright.report.folder import page_name
 from batchwright.report.runs import withdraw_stale_reports
-from batchwright.stages import STAGE_TABLE
+from batchwright.stages import STAGE_TABLE, STAGES
 from batchwright.store.outcome import Outcome
 from batchwright.tasks.forking import forking_stages
 from batchwright.tasks.freshness import require_ready
@@ -174,7 +174,8 @@ def _reproduce(run: _Run, step: Step) -> None:
         except CommandFailed as error:
             raise _cause(error, step, failure) from None
         finally:
-            withdraw_stale_reports(run.workspace)
+            if step.stage == STAGES[0]:  # A scan outdates a build, and later stages only renew it.
+                withdraw_stale_reports(run.workspace)
 
 
 def _cause(error: CommandFailed, step: Step, failure: Path) -> BaseException:

@@ -46,7 +46,7 @@ def finding_groups(folder: Path, codes: Mapping[str, CodeCount]) -> list[Finding
     rejected_as[rows[rejections]] = labels.numbers[rejections]
     pictures = {int(path.stem): path for path in (folder / "validate/thumbnails").glob("*.png")}
     totals = {code: int(labels.among(code).sum()) for code in sorted(filter(None, labels.names))}
-    chosen, room = {}, MOST_LISTED
+    chosen, room = dict[str, np.ndarray](), MOST_LISTED
     for code in sorted(totals, key=totals.__getitem__):
         share = max(1, room // (len(totals) - len(chosen)))
         chosen[code] = np.flatnonzero(labels.among(code))[:share].copy()

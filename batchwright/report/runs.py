@@ -11,7 +11,7 @@ from batchwright.workspace import Workspace
 
 
 def withdraw_stale_reports(workspace: Workspace) -> None:
-    """For after each stage, so that a run which never ends leaves no page that passes."""
+    """For after each scan, so that a run which never ends leaves no page that passes."""
     if has_reports(workspace.reports):
         from batchwright.report.site import withdraw_stale_pages
 
