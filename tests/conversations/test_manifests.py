@@ -104,10 +104,11 @@ def test_a_csv_may_have_conversations_as_its_only_column(tmp_path, title):
 
 
 def test_a_looping_link_does_not_end_the_search_for_missing_media(tmp_path):
-    source = write_lines(tmp_path / "data/a.jsonl", [record(image="a.png"), record(image="loop/a")])
-    (tmp_path / "pictures").mkdir()
-    noise(0).save(tmp_path / "pictures/a.png")
-    for folder in (tmp_path, source.parent):
+    home = tmp_path / "home"  # The search reaches two folders up, where other tests write.
+    source = write_lines(home / "data/a.jsonl", [record(image="a.png"), record(image="loop/a")])
+    (home / "pictures").mkdir()
+    noise(0).save(home / "pictures/a.png")
+    for folder in (home, source.parent):
         (folder / "loop").symlink_to("loop")
     samples, _ = listed(source)
     assert [sample.findings[0].code for sample in samples] == ["unreadable_media"] * 2
