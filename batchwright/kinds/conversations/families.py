@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 ProfileName = Literal["ovis2.5", "ovis2.5-hf", "qwen2-vl", "qwen2.5-vl", "qwen3-vl", "processor"]
+Spacing = Literal["middles", "starts", "linspace"]
+"""The middles of equal intervals (Ovis), their starts (Qwen2-VL), or first to last (Qwen3-VL)."""
 FRAMES_AT_A_RATE = (4, 768)
 """The fewest and the most frames that Qwen's own code takes when it samples by time."""
 
@@ -45,7 +47,7 @@ class Family:
     mixes_media: bool = True
     """Whether a record may hold images beside a video, and several videos."""
     resizing: Literal["ovis", "qwen"] = "qwen"
-    frames: Literal["middles", "starts", "linspace"] = "starts"
+    frames: Spacing = "starts"
     """Which frames stand for a video. See `media.sampling`."""
     torch_frames: bool = False
     """Whether frames are resized by torch, as in transformers' video processors, or by Pillow."""

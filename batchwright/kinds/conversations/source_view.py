@@ -86,16 +86,11 @@ def _media(
     own = set(sample.files)
     listed = [(source, False) for source in record.get("images", ())]
     for video in record.get("videos", ()):
-        frames = (
-            []
-            if isinstance(video, str)
-            else [f for f in video if f in own or f.startswith(EMBEDDED)]
-        )
-        listed += (
-            [(video, True)]
-            if isinstance(video, str)
-            else [(frames[n], False) for n in _spread(len(frames))]
-        )
+        if isinstance(video, str):
+            listed.append((video, True))
+        else:
+            frames = [frame for frame in video if frame in own or frame.startswith(EMBEDDED)]
+            listed += [(frames[n], False) for n in _spread(len(frames))]
     if not record:  # It was rejected while its files were being looked for.
         listed = [(file, False) for file in sample.files if below(root, file).is_file()]
     listed = [entry for entry in listed if entry[0] in own or entry[0].startswith(EMBEDDED)]
@@ -166,9 +161,8 @@ def _in_manifest(
 
 def _line_of(path: Path, place: str) -> str | None:
     """Of a JSONL file. Counting lines is many times quicker than parsing the records before it."""
-    if not (found := re.fullmatch(r"line (\d+)", place)) or ".json" not in path.suffix.replace(
-        "nd", ""
-    ):
+    found = re.fullmatch(r"line (\d+)", place)
+    if not found or path.suffix not in (".json", ".jsonl", ".ndjson"):
         return None
     with path.open("rb") as file:
         encoding = json.detect_encoding(file.read(4))

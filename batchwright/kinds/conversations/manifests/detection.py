@@ -12,7 +12,7 @@ from batchwright.kinds.conversations.manifests.containers import SUFFIXES
 from batchwright.kinds.conversations.manifests.objectives import objective_of
 from batchwright.kinds.conversations.manifests.packed import may_hold_manifests
 from batchwright.kinds.conversations.manifests.parts import Parts
-from batchwright.kinds.conversations.manifests.trial import Trial, resolve
+from batchwright.kinds.conversations.manifests.trial import Trial
 from batchwright.kinds.conversations.manifests.values import truth_of
 from batchwright.kinds.conversations.manifests.webdataset import is_shard
 from batchwright.kinds.conversations.profiles.choosing import choose_profile
@@ -21,6 +21,7 @@ from batchwright.kinds.conversations.settings import ConversationSettings
 from batchwright.settings import parse, set_at, value_at
 from batchwright.sources.compression import without_compression
 from batchwright.sources.expansion import expanded
+from batchwright.sources.paths import given_path
 from batchwright.sources.source import is_archive_file
 from batchwright.terminal import counted
 
@@ -133,7 +134,7 @@ def _objective(parts: Parts) -> Objective:
 
 def _choose_profile(given: Mapping[str, object], found: Detection) -> None:
     try:
-        choice = choose_profile(given, resolve)
+        choice = choose_profile(given, given_path)
     except BatchwrightError as error:
         found.notes.append(f"{error} The profile could not be chosen, so check profile.name.")
         return

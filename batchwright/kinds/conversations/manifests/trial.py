@@ -25,15 +25,12 @@ _RECORDS_ENCODED, _SECONDS = 40, 5.0
 _CODES_NAMED = 3
 
 
-def resolve(path: str) -> Path:
-    return given_path(path)
-
-
 class Trial:
     def __init__(self, source: Path, settings: ConversationSettings, most: int) -> None:
         self._settings = settings
         self._root = root_of(source)
-        if settings.media_root and (root := root_of(source, resolve(settings.media_root))).is_dir():
+        named = settings.media_root
+        if named and (root := root_of(source, given_path(named))).is_dir():
             self._root = root
         self.scan = ManifestScan(source, self._root, settings)
         self._rejecting = {
@@ -100,7 +97,7 @@ class Trial:
 
     def _encoding_notes(self) -> Iterator[str]:
         try:
-            judge = Judge(self._settings, model_content(self._settings, resolve))
+            judge = Judge(self._settings, model_content(self._settings, given_path))
         except BatchwrightError as error:
             yield str(error)
             return

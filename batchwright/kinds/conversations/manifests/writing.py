@@ -119,9 +119,8 @@ def _pairs(record: Conversation) -> tuple[JsonObject, list[list[str]]]:
         for turn in (*turns, *record.rejected)
     )
     ends_in_one = len(record.rejected) < 2 and count in (0, len(record.turns) - 1)
-    if not (turns and are_bare and ends_in_one) or roles != ["user", "assistant"] * (
-        len(turns) // 2
-    ):
+    alternates = roles == ["user", "assistant"] * (len(turns) // 2)
+    if not (turns and are_bare and ends_in_one and alternates):
         raise Inexpressible("turns that are not questions and trained answers, one after the other")
     return row, [[turns[n].text, turns[n + 1].text] for n in range(0, len(turns), 2)]
 

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from batchwright.errors import Rejected
-from batchwright.kinds.conversations.families import FRAMES_AT_A_RATE
+from batchwright.kinds.conversations.families import FRAMES_AT_A_RATE, Spacing
 from batchwright.kinds.conversations.media.geometry import choose_frames
 from batchwright.kinds.conversations.records import MediaOptions
 
 if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import Profile
-
-Spacing = Literal["middles", "starts", "linspace"]
-"""The middles of equal intervals (Ovis), their starts (Qwen2-VL), or first to last (Qwen3-VL)."""
 
 
 @dataclass(frozen=True)
