@@ -42,8 +42,9 @@ def random_turns(rng):
 def test_an_outline_gives_what_the_search_gives(template_of, family, with_preamble):
     template, rng, used = template_of(shipped_template(family)), random.Random(family), 0
     outlines = Outlines(template, with_preamble)
-    for turns in (random_turns(rng) for _ in range(80)):
-        if found := outlines.written(turns):
+    every = [random_turns(rng) for _ in range(80)]
+    for turns, found in zip(every, outlines.written(every), strict=True):
+        if found:
             transcript, used = Transcript(template, turns, (), 1, with_preamble), used + 1
             assert found == (transcript.text, list(transcript.trained_spans())), turns
             assert not any(transcript.omissions())
@@ -52,14 +53,16 @@ def test_an_outline_gives_what_the_search_gives(template_of, family, with_preamb
 
 def test_a_known_order_of_roles_costs_one_rendering(template_of, monkeypatch):
     outlines = Outlines(template := template_of(CHATML), True)
-    outlines.written([Turn("user", "Why?"), Turn("assistant", "So.", True)])
-    renderings, render = [], template.render
-    monkeypatch.setattr(template, "render", lambda m: renderings.append(m) or render(m))
-    text, [span] = outlines.written([Turn("user", "Who?"), Turn("assistant", "She did.", True)])
+    outlines.written([[Turn("user", "Why?"), Turn("assistant", "So.", True)]])[0]
+    renderings, render = [], template.render_many
+    monkeypatch.setattr(template, "render_many", lambda m: renderings.extend(m) or render(m))
+    text, [span] = outlines.written([[Turn("user", "Who?"), Turn("assistant", "She did.", True)]])[
+        0
+    ]
     assert text[span.start : span.stop] == "She did.<|im_end|>" and len(renderings) == 1
 
 
 def test_text_that_the_template_changes_is_left_to_the_search(template_of):
     outlines = Outlines(template_of(CHATML.replace("m.content", "m.content | trim")), True)
-    assert outlines.written([Turn("user", "Why?"), Turn("assistant", "So.", True)])
-    assert not outlines.written([Turn("user", "Why? "), Turn("assistant", "So.", True)])
+    assert outlines.written([[Turn("user", "Why?"), Turn("assistant", "So.", True)]])[0]
+    assert not outlines.written([[Turn("user", "Why? "), Turn("assistant", "So.", True)]])[0]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchwright.kinds.conversations.measure import encoder_of
+from batchwright.kinds.conversations.measure import encoder_of, layout_of
 from batchwright.kinds.conversations.profiles.model_files import model_setting
 from batchwright.kinds.conversations.shards import visual_key
 from batchwright.kinds.conversations.stored.opening import ConversationsInfo, open_visual
@@ -39,7 +39,7 @@ def index_pieces(
 
 def _layout(partitions: Partitions[RecordSummary], context: Step) -> TensorFormat:
     if not context.settings.dummy_image:
-        return encoder_of(context).layout
+        return layout_of(context)
     kinds = {
         open_visual(fields).kind
         for _, accepted, summary in partitions.summaries()

@@ -12,7 +12,7 @@ from batchwright.findings import Constraint, Finding
 from batchwright.kinds.base import Detection
 from batchwright.kinds.conversations import checks, duplicates
 from batchwright.kinds.conversations.manifests.packed import root_of
-from batchwright.kinds.conversations.measure import Measured, encoder_of, measure, measure_many
+from batchwright.kinds.conversations.measure import Measured, layout_of, measure, measure_many
 from batchwright.kinds.conversations.media.sources import Decoding
 from batchwright.kinds.conversations.profiles.model_files import model_content, model_setting
 from batchwright.kinds.conversations.records import Record
@@ -85,7 +85,7 @@ class Conversations(PartitionedKind[ConversationSettings, Record, Measured, Reco
         from batchwright.kinds.conversations.listing import listed_batches
         from batchwright.kinds.conversations.profiles.choosing import format_warnings
 
-        encoder_of(context)  # So that a wrong tokenizer shows before the long work.
+        layout_of(context)  # So that a wrong tokenizer shows before the long work.
         for warning in format_warnings(context.settings, context.workspace.resolve):
             context.warn(warning)
         return listed_batches(context)
@@ -104,7 +104,7 @@ class Conversations(PartitionedKind[ConversationSettings, Record, Measured, Reco
         return summarise(measurements, context.settings.objective)
 
     def constraints(self, context: Step) -> Sequence[Constraint]:
-        return list(checks.sample_constraints(context.settings, encoder_of(context).layout))
+        return list(checks.sample_constraints(context.settings, layout_of(context)))
 
     def relate(self, sketches: Sequence[bytes], context: Step) -> Iterable[Link]:
         return duplicates.links(sketches, context.warn)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,16 +16,19 @@ from batchwright.kinds.conversations.profiles.model_files import model_setting
 from batchwright.kinds.conversations.records import EMBEDDED, Record
 from batchwright.kinds.conversations.stored.opening import stored_visual
 from batchwright.samples import Measurement, Sample
+from batchwright.store.cache_files import load_value, save_value
 from batchwright.store.file_index import signature
 from batchwright.store.hashing import digest_of
+from batchwright.version import __version__
 
 if TYPE_CHECKING:
     import numpy as np
 
     from batchwright.context import Context
-    from batchwright.kinds.conversations.media.visuals import Visual
+    from batchwright.kinds.conversations.media.visuals import Seen, Visual
     from batchwright.kinds.conversations.profiles.base import EncodedRecord, Encoder
     from batchwright.kinds.conversations.settings import ConversationSettings
+    from batchwright.kinds.conversations.stored.tensor_format import TensorFormat
 
     Step = Context[ConversationSettings, Record, "Measured"]
 
@@ -36,6 +40,7 @@ Measured = tuple[str, int, bytes, list[int], list[PlannedVisual]]
 These are plain tuples, which are the quickest to unpickle.
 """
 FINAL_CODES = frozenset(code.name for code in CODES if code.final)
+_RECORDS_AT_ONCE = 256
 
 
 class _Identity(NamedTuple):
@@ -66,6 +71,18 @@ class _Encoders:
 encoder_of = _Encoders()
 
 
+def layout_of(context: Step) -> TensorFormat:
+    """The encoder's, from the cache if it is there, since importing transformers takes seconds."""
+    path = context.workspace.local / "cache" / "layouts" / context.name
+    key = digest_of(__version__, context.at("measure").view())
+    known: dict[str, TensorFormat] = load_value(path) or {}
+    if key not in known:
+        known = {key: encoder_of(context).layout}
+        with suppress(OSError):
+            save_value(path, known)
+    return known[key]
+
+
 def measure(sample: Sample[Record], context: Step) -> Measurement[Measured]:
     if isinstance(outcome := measure_many([sample], context)[0], Rejected):
         raise outcome
@@ -84,25 +101,48 @@ def measure_many(
         early.keep(_planned(visual, encoder, encoded)[0], array)
 
     outcomes: list[Measurement[Measured] | Rejected] = []
-    records, seen = [], []
-    for sample in samples:
+    records: list[Record] = []
+    seen: list[Mapping[str, Seen]] = []
+    for start in range(0, len(samples), _RECORDS_AT_ONCE):
         restart_clock()
-        digests = dict(zip(sample.files, sample.digests, strict=True))
-        try:
-            encoded = encoder.encode(
-                sample.spec, context.root, digests, keep if keeps_pixels else None
-            )
-        except Rejected as fault:
-            outcomes.append(Rejected(fault.code, fault.message))
-            continue
-        outcomes.append(_measurement(sample.spec, encoder, encoded))
-        records.append(sample.spec)
-        seen.append(encoded.seen)
+        some = samples[start : start + _RECORDS_AT_ONCE]
+        bare = _bare_measurements([sample.spec for sample in some], encoder)
+        for place, sample in enumerate(some):
+            if place in bare:
+                outcomes.append(bare[place])
+                seen.append({})
+            else:
+                restart_clock()
+                digests = dict(zip(sample.files, sample.digests, strict=True))
+                try:
+                    encoded = encoder.encode(
+                        sample.spec, context.root, digests, keep if keeps_pixels else None
+                    )
+                except Rejected as fault:
+                    outcomes.append(Rejected(fault.code, fault.message))
+                    continue
+                outcomes.append(_measurement(sample.spec, encoder, encoded))
+                seen.append(encoded.seen)
+            records.append(sample.spec)
     signatures = signatures_of_many(records, seen)
     made = (outcome for outcome in outcomes if isinstance(outcome, Measurement))
     for place, measurement in enumerate(made):
         measurement.signatures = {name: column[place] for name, column in signatures.items()}
     return outcomes
+
+
+def _bare_measurements(
+    records: Sequence[Record], encoder: Encoder
+) -> dict[int, Measurement[Measured]]:
+    """Of the records that have only turns of text, by their places."""
+    from batchwright.kinds.conversations.profiles.bare import encode_bare
+
+    return {
+        place: Measurement(
+            values, [], sketch_of(records[place], {}), (digest_of(tokens, 1), 1, tokens, [size], [])
+        )
+        for place, values, tokens, size in encode_bare(encoder, records)
+    }
 
 
 def _measurement(record: Record, encoder: Encoder, encoded: EncodedRecord) -> Measurement[Measured]:

@@ -65,7 +65,7 @@ class PatchBatcher(Batcher):
         return batch
 
     def measure(self, batch: Tensors) -> dict[str, int]:
-        fills = torch.tensor([markers[1] for markers in self.layout.markers.values()])
+        fills = torch.tensor([*self.layout.fills])
         tokens = int(torch.isin(batch["input_ids"], fills).sum())
         pairs = [(batch[a], batch[b]) for a, b in self._key_pairs if batch[a] is not None]
         return super().measure(batch) | {

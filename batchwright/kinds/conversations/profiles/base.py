@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 import re
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,13 +40,18 @@ from batchwright.kinds.conversations.profiles.rows import (
     score_whole_answers,
     window_sizes,
 )
-from batchwright.kinds.conversations.profiles.turns import tags_as_text, with_last_answer_only
+from batchwright.kinds.conversations.profiles.turns import (
+    tags_as_text,
+    with_last_answer_only,
+    with_system_prompt,
+)
 from batchwright.kinds.conversations.records import (
     EMBEDDED,
     IMAGE_TAG,
     VIDEO_TAG,
     Conversation,
     Record,
+    Turn,
     excerpt,
 )
 from batchwright.kinds.conversations.stored.tensor_format import TensorFormat, pack_tokens
@@ -94,6 +99,8 @@ class EncodedRecord:
         return "text_max_length" if self.values["modality"] == "text" else "multimodal_max_length"
 
 
+BareRow = tuple["array[int]", bytearray]
+"""The ids, and a 1 for each that the loss covers."""
 Keep = Callable[[Visual, EncodedRecord, np.ndarray], None]
 """Takes one of a record's visuals, the record, and the array that `Encoder.render` gives for it."""
 
@@ -131,7 +138,7 @@ class Encoder(ABC):
         encoded.values.update(record_values(conversation))
         sides: Sequence[Conversation] = conversation.sides()
         if self._train_on == "last_answer":
-            sides = [with_last_answer_only(side) for side in sides]
+            sides = [replace(side, turns=with_last_answer_only(side.turns)) for side in sides]
         self._note_control_tokens(sides, encoded)
         if conversation.plain:
             rows = [self._plain_row(side, encoded) for side in sides]
@@ -151,6 +158,14 @@ class Encoder(ABC):
                 keep(visual, encoded, self._rendered(visual, decoded, encoded))
         return encoded
 
+    def bare_rows(self, conversations: Sequence[Sequence[Turn]]) -> Sequence[BareRow | None]:
+        """For turns with no media, tools or control tokens. None for those that need `encode`."""
+        if self._train_on == "last_answer":
+            conversations = list(map(with_last_answer_only, conversations))
+        return self._bare_rows(
+            [with_system_prompt(one, self.system_prompt) for one in conversations]
+        )
+
     def pictures(self, visual: Visual, encoded: EncodedRecord) -> Iterable[Image]:
         opener = opener_at(encoded.root, self.rules)
         return encoded.held.of(visual) or pictures(visual, opener, self.rules)
@@ -165,6 +180,9 @@ class Encoder(ABC):
     @abstractmethod
     def _encode(self, sides: Sequence[Conversation], encoded: EncodedRecord) -> list[TokenRow]:
         """One row for each side. The sides have the same media."""
+
+    @abstractmethod
+    def _bare_rows(self, conversations: Sequence[Sequence[Turn]]) -> Sequence[BareRow | None]: ...
 
     @abstractmethod
     def _plain_ids(self, text: str, is_whole: bool) -> Sequence[int]:
@@ -200,12 +218,8 @@ class Encoder(ABC):
 
     def _rows_in_tokens(self, ids: np.ndarray) -> int:
         """How many rows of pixels the visual tokens among `ids` stand for."""
-        tokens = sum([int(np.count_nonzero(ids == fill)) for fill in self._fills])
+        tokens = sum([int(np.count_nonzero(ids == fill)) for fill in self.layout.fills])
         return tokens * self.layout.hidden_stride**2
-
-    @cached_property
-    def _fills(self) -> set[int]:
-        return {markers[1] for markers in self.layout.markers.values()}
 
     def _store(
         self, rows: Sequence[TokenRow], record: Conversation, encoded: EncodedRecord

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from batchwright.errors import is_machine_fault
@@ -22,6 +22,8 @@ from batchwright.kinds.conversations.records.turns import Role
 
 _MOST_TURNS = 200
 _STAND_IN = re.compile(r"Turn(\d+)Text")
+Written = tuple[str, list[TrainedSpan]]
+"""The template's text, and its trained spans."""
 _Roles = tuple[tuple[Role, bool], ...]
 """Each turn's role, and whether it is trained."""
 
@@ -38,8 +40,14 @@ class Outlines:
         self._template, self._with_preamble = template, with_preamble
         self._outline_of = lru_cache(512)(self._outline)
 
-    def written(self, turns: Sequence[Turn]) -> tuple[str, list[TrainedSpan]] | None:
-        """The template's text and its trained spans, or None if these need a `Transcript`."""
+    def written(self, conversations: Sequence[Sequence[Turn]]) -> list[Written | None]:
+        """None for each conversation that needs a `Transcript`."""
+        expected = list(map(self._expected, conversations))
+        asked = list(map(self._template.messages, compress(conversations, expected)))
+        texts = iter(self._template.render_many(asked) if asked else ())
+        return [one if one and next(texts) == one[0] else None for one in expected]
+
+    def _expected(self, turns: Sequence[Turn]) -> Written | None:
         if len(turns) > _MOST_TURNS or not all(map(_is_plain, turns)):
             return None
         if not (outline := self._outline_of(tuple([(turn.role, turn.trained) for turn in turns]))):
@@ -47,10 +55,8 @@ class Outlines:
         parts = [outline.around[0]]
         for turn, after in zip(turns, outline.around[1:], strict=True):
             parts += turn.text, after
-        if (text := self._template.render(self._template.messages(turns))) != "".join(parts):
-            return None
         ends = list(accumulate(map(len, parts)))
-        return text, [
+        return "".join(parts), [
             TrainedSpan(ends[2 * place] - before, ends[2 * place + 1] + after, 0, True)
             for place, before, after in outline.margins
         ]

@@ -13,7 +13,7 @@ from batchwright.kinds.conversations.media.rendering import Renderer
 from batchwright.kinds.conversations.media.sampling import Sampling
 from batchwright.kinds.conversations.media.visuals import Visual, digest_of_source, sample_video
 from batchwright.kinds.conversations.profiles import boxes
-from batchwright.kinds.conversations.profiles.base import EncodedRecord, Encoder
+from batchwright.kinds.conversations.profiles.base import BareRow, EncodedRecord, Encoder
 from batchwright.kinds.conversations.profiles.chatml import (
     END,
     START,
@@ -53,6 +53,8 @@ class PatchEncoder(Encoder):
         self._tokenizer = load_tokenizer(content)
         super().__init__(settings, special_tokens(self._tokenizer).values())
         profile, self._family = self.profile, self.profile.family
+        if self.system_prompt is None:
+            self.system_prompt = self._family.system_prompt
         as_text = self.control_token if self.fixes.control_tokens else None
         self._writer = ChatMLWriter(self._tokenizer, content, self._family, as_text)
         ends, pad_token = [self._id(START), self._id(END)], settings.pad_token or "<|endoftext|>"
@@ -98,6 +100,10 @@ class PatchEncoder(Encoder):
         counts = [self._rows_in_tokens(row.ids[: row.kept]) for row in rows]
         encoded.values["rows_in_tokens"] = max(counts)
         return rows
+
+    def _bare_rows(self, conversations: Sequence[Sequence[Turn]]) -> list[BareRow]:
+        written = (self._writer.write(turns, False) for turns in conversations)
+        return [(tokens.ids, tokens.trained) for tokens in written]
 
     def _text_row(self, side: Conversation, encoded: EncodedRecord) -> TokenRow:
         text, prompt_length = self._write(side, ())
@@ -182,8 +188,7 @@ class PatchEncoder(Encoder):
         return visual, [index / seen.rate for index in seen.frames]
 
     def _write(self, side: Conversation, times: Sequence[Sequence[float]]) -> _Written:
-        prompt = self._family.system_prompt if self.system_prompt is None else self.system_prompt
-        turns = with_system_prompt(side.turns, prompt)
+        turns = with_system_prompt(side.turns, self.system_prompt)
         prompt_turns = side.prompt_turns + len(turns) - len(side.turns)
         if self._family.timestamps and times:
             waiting = iter(times)

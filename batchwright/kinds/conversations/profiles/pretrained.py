@@ -57,8 +57,11 @@ class Pretrained:
         template = self._templated.chat_template or {}
         return {"default": template} if isinstance(template, str) else template
 
-    def apply_template(self, messages: Sequence[Mapping[str, object]], **variables: object) -> str:
-        return self._templated.apply_chat_template(list(messages), tokenize=False, **variables)
+    def apply_template(
+        self, conversations: Sequence[Sequence[Mapping[str, object]]], **variables: object
+    ) -> list[str]:
+        batch = [list(messages) for messages in conversations]
+        return self._templated.apply_chat_template(batch, tokenize=False, **variables)
 
     def adds_special_tokens(self, text: str) -> bool:
         """Whether `apply_chat_template` lets the tokenizer add its own tokens to this text."""
@@ -126,7 +129,7 @@ class Pretrained:
     ) -> dict[str, np.ndarray]:
         """The processor's outputs for one question about these images."""
         content = [*[{"type": "image"}] * len(images), {"type": "text", "text": question}]
-        text = self.apply_template([{"role": "user", "content": content}])
+        [text] = self.apply_template([[{"role": "user", "content": content}]])
         return self.process(text, images, options)
 
     def sizes_in(
@@ -236,7 +239,8 @@ def _does_not_load(error: str) -> UsageError:
     for package in ("torchvision", "num2words", "sentencepiece", "tiktoken", "timm"):
         if package in error.lower():
             remedy = f"Run `pip install {package}`."
-            remedy += f" {_TORCHVISION}." * (package == "torchvision")
+            if package == "torchvision":
+                remedy = f"{_TORCHVISION}, or install Batchwright with its extra `torchvision`."
             return UsageError(f"profile.model needs {package}, which is missing. {remedy}")
     return UsageError(
         f"profile.model does not load: {reason}. It must have a tokenizer or a processor that "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -18,9 +18,14 @@ from batchwright.kinds.conversations.profiles.answers import (
     template_fault,
     with_stop_tokens,
 )
-from batchwright.kinds.conversations.profiles.base import NO_STOP_TOKEN, EncodedRecord, Encoder
+from batchwright.kinds.conversations.profiles.base import (
+    NO_STOP_TOKEN,
+    BareRow,
+    EncodedRecord,
+    Encoder,
+)
 from batchwright.kinds.conversations.profiles.counts import placeholder_values
-from batchwright.kinds.conversations.profiles.outline import Outlines
+from batchwright.kinds.conversations.profiles.outline import Outlines, Written
 from batchwright.kinds.conversations.profiles.pretrained import load_pretrained
 from batchwright.kinds.conversations.profiles.processed_images import (
     ProcessorRenderer,
@@ -133,6 +138,20 @@ class ProcessorEncoder(Encoder):
         row = super()._plain_row(side, encoded)
         return replace(row, more=[np.zeros_like(row.ids)] * len(self.layout.token_keys))
 
+    def _bare_rows(self, conversations: Sequence[Sequence[Turn]]) -> Sequence[BareRow | None]:
+        found: Sequence[Written | None] = [None] * len(conversations)
+        if self._model.processor is None and self._template.closes_answers:
+            with suppress(Rejected), _refusals():  # `encode` will find the record to blame.
+                found = self._outlines.written(conversations)
+        return [self._located(*one) if one else None for one in found]
+
+    def _located(self, text: str, spans: Sequence[TrainedSpan]) -> BareRow | None:
+        ids, overlaps = self._model.locate(text, [span[:2] for span in spans], False)
+        marks = np.frombuffer(trained := bytearray(len(ids)), np.bool_)
+        for places in overlaps:
+            marks[places] = True
+        return (ids, trained) if ids else None
+
     def _encode(self, sides: Sequence[Conversation], encoded: EncodedRecord) -> list[TokenRow]:
         self._require_expressible(record := sides[0])
         turns = [turn for side in sides for turn in side.turns]
@@ -243,7 +262,7 @@ class ProcessorEncoder(Encoder):
         """The template's text, its trained spans, and the text of the prompt if there is one."""
         template, turns = self._template, with_system_prompt(side.turns, self.system_prompt)
         added = len(turns) - len(side.turns)
-        if side.tools or not (found := self._outlines.written(turns)):
+        if side.tools or not (found := self._outlines.written([turns])[0]):
             with_preamble = self.profile.train_preamble
             transcript = Transcript(template, turns, side.tools, 1 - added, with_preamble)
             encoded.findings += list(transcript.omissions())[:1]

@@ -61,9 +61,19 @@ class ChatTemplate:
         self, messages: Sequence[Message], tools: Sequence[JsonObject] = (), *, prompt: bool = False
     ) -> str:
         """With `prompt`, the text ends where the model would begin to answer."""
+        return self.render_many([messages], tools, prompt=prompt)[0]
+
+    def render_many(
+        self,
+        conversations: Sequence[Sequence[Message]],
+        tools: Sequence[JsonObject] = (),
+        *,
+        prompt: bool = False,
+    ) -> list[str]:
+        """A call costs transformers about as much as a short conversation does."""
         name = "tool_use" if tools and "tool_use" in self._sources else "default"
         return self._model.apply_template(
-            messages,
+            conversations,
             chat_template=self._sources.get(name),
             tools=list(tools) or None,
             add_generation_prompt=prompt,
@@ -197,9 +207,8 @@ def _answered(result: Turn, unanswered: list[tuple[ToolCall, str]]) -> Message:
     """The name and id of the call that a result answers, which leaves `unanswered`."""
 
     def likeness(pair: tuple[ToolCall, str]) -> tuple[bool, bool]:
-        return bool(result.call_id) and pair[0].id == result.call_id, pair[
-            0
-        ].name == result.tool_name
+        call = pair[0]
+        return bool(result.call_id) and call.id == result.call_id, call.name == result.tool_name
 
     if not unanswered:
         return {"name": result.tool_name, "tool_call_id": result.call_id}

@@ -39,10 +39,9 @@ def _system_turn(prompt: str) -> Turn:
     return with_pieces(Turn("system", ""), [Piece("text", prompt, False)])
 
 
-def with_last_answer_only(conversation: Conversation) -> Conversation:
-    turns = conversation.turns
+def with_last_answer_only(turns: Sequence[Turn]) -> tuple[Turn, ...]:
     last = max((place for place, turn in enumerate(turns) if turn.trained), default=0)
-    return replace(conversation, turns=(*(t.untrained() for t in turns[:last]), *turns[last:]))
+    return (*(turn.untrained() for turn in turns[:last]), *turns[last:])
 
 
 def uses_tools(conversation: Conversation) -> bool:

@@ -52,6 +52,11 @@ class TensorFormat:
     def family(self) -> Family:
         return FAMILIES[self.profile]
 
+    @property
+    def fills(self) -> set[int]:
+        """The ids that stand for rows of pixels."""
+        return {markers[1] for markers in self.markers.values()}
+
     def stored(self) -> dict[str, object]:
         """Its fields, less the later ones that are at their defaults."""
         usual = asdict(TensorFormat(self.profile, self.vocab_size, self.pad_id))
