@@ -5,11 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from batchwright.context import Context
+from batchwright.kinds.conversations import measure
 from batchwright.kinds.conversations.profiles import make_encoder
 from batchwright.kinds.conversations.profiles.bare import encode_bare
 from batchwright.kinds.conversations.profiles.model_files import model_content
 from batchwright.kinds.conversations.settings import ConversationSettings
+from batchwright.testing import build
+from batchwright.workspace import Workspace
 from tests.conversations.chat_models import CHATML, save_tokenizer, shipped_template
+from tests.conversations.helpers import record, write_lines
 
 FRAGMENTS = (
     *["Hello.", " What is it?", " ", "\n", "é", "7"] * 8,
@@ -63,3 +68,17 @@ def test_values_and_tokens_equal_those_of_one_record(tmp_path, tokenizer, templa
         whole = encoder.encode(every[place], tmp_path, {})
         assert list(values.items()) == list(whole.values.items()), every[place]
         assert (tokens, [length], []) == (whole.tokens.tobytes(), whole.sizes, whole.findings)
+
+
+def test_the_format_is_cached_until_a_setting_changes(tmp_path, tokenizer, monkeypatch):
+    source = write_lines(tmp_path / "a.jsonl", [record()])
+    given = {"kind": "conversations", "source": source, "tokenizer": tokenizer}
+    layouts = []
+    for pad_token in ("~", "^"):
+        root = build(tmp_path / "w", "d", "manifest", **given, pad_token=pad_token)
+        context = Context.load(Workspace(root), "d").at("validate")
+        layouts.append(measure.encoder_of(context).layout)
+        with monkeypatch.context() as patch:
+            patch.delattr(measure, "encoder_of")
+            assert measure.layout_of(context) == layouts[-1]
+    assert layouts[0] != layouts[1]
