@@ -14,6 +14,10 @@ from batchwright.kinds.conversations.media.visuals import Visual
 if TYPE_CHECKING:
     from PIL import Image
 
+# A smaller picture would not repay the import of Numba, and a larger one is too big to copy.
+_COMPILED_PIXELS = range(1 << 18, 1 << 25)
+_COMPILED_FILTERS = ("bilinear", "bicubic")
+
 
 @dataclass(frozen=True)
 class Renderer:
@@ -36,7 +40,7 @@ class Renderer:
         line = np.dtype((np.void, patch))
         out = np.empty((visual.frame_count, rows, columns, stride, stride, 3, patch), line)
         by_torch, previous = self._has_torch_frames and visual.kind == "video", None
-        planes_of = self._torch_planes if by_torch else self._pillow_planes
+        planes_of = self._torch_planes if by_torch else self._planes
         for number, picture in enumerate(decoded):
             if picture is previous:
                 out[number] = out[number - 1]
@@ -55,6 +59,22 @@ class Renderer:
     @property
     def _has_torch_frames(self) -> bool:
         return self.family.torch_frames and self.resample in ("bilinear", "bicubic")
+
+    def _planes(self, picture: Image.Image, visual: Visual) -> list[bytes]:
+        """Pillow's values, by quicker loops where Pillow would resize the width first."""
+        narrower, lower = picture.width - visual.width, picture.height - visual.height
+        is_width_first = lower <= max(2 * narrower, 0) and picture.height <= 100 * picture.width
+        if (
+            (narrower or lower)
+            and (is_width_first or self._is_width_first)
+            and self.resample in _COMPILED_FILTERS
+            and picture.width * picture.height in _COMPILED_PIXELS
+        ):
+            from batchwright.kinds.conversations.media.resizing import resized_planes
+
+            planes = resized_planes(picture, visual.width, visual.height, self.resample)
+            return [plane.tobytes() for plane in planes]
+        return self._pillow_planes(picture, visual)
 
     def _pillow_planes(self, picture: Image.Image, visual: Visual) -> list[bytes]:
         from PIL.Image import Resampling
