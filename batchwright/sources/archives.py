@@ -29,7 +29,8 @@ SUFFIXES = (
     *ZSTD_SUFFIXES,
 )
 _UTF8_NAME, _FIRST_NAMES = 0x800, 200
-_MAX_HEADER_BYTES = _COPY_BYTES = 2**20
+_COPY_BYTES = 2**20
+_MAX_HEADER_BYTES = 2**20 - 1  # Newer versions of tarfile read a longer one a mebibyte at a time.
 _Opened = zipfile.ZipFile | IO[bytes]
 
 
@@ -207,7 +208,7 @@ class _Headers:
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _MAX_HEADER_BYTES:
-            raise tarfile.ReadError(f"a header declares {size:,} bytes")
+            raise tarfile.ReadError(f"a header declares {size:,} bytes or more")
         self._budget.spend(size)
         return self._stream.read(size)
 
