@@ -1,5 +1,7 @@
 """Editing params.yaml leaves the user's values as they were written."""
 
+import pickle
+
 from batchwright.workspace import Workspace
 from batchwright.workspace.params import save_dataset
 
@@ -13,3 +15,11 @@ def test_adding_a_dataset_respells_nothing(tmp_path):
     (tmp_path / "params.yaml").write_text(text)
     save_dataset(Workspace(tmp_path), "b", {"kind": "midi"})
     assert (tmp_path / "params.yaml").read_text() == f"{text}  b:\n    kind: midi\n"
+
+
+def test_a_worker_with_another_home_reads_the_same_source(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "mine"))
+    sent = pickle.dumps(Workspace(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path / "theirs"))
+    assert pickle.loads(sent).resolve("~/songs") == tmp_path / "mine/songs"
+    assert pickle.loads(sent).resolve("~songs") == tmp_path / "~songs"

@@ -7,7 +7,7 @@ import sysconfig
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchwright.atomic import write_atomically
@@ -21,6 +21,8 @@ from batchwright.workspace.locking import locked
 class Workspace:
     root: Path
     local_elsewhere: Path | None = None
+    home: str = field(default_factory=lambda: str(expanded("~")), compare=False, repr=False)
+    """What `~` means in its settings, also to a worker that runs as another user."""
 
     @classmethod
     def find(cls, start: str | os.PathLike[str] = ".") -> "Workspace":
@@ -94,7 +96,8 @@ class Workspace:
 
     def resolve(self, setting: str) -> Path:
         """The place that a path or a URL in params.yaml means. It may lead into an archive."""
-        return given_path(setting, self.root)
+        is_at_home = str(setting).partition("/")[0] == "~"
+        return given_path(self.home + str(setting)[1:] if is_at_home else setting, self.root)
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
