@@ -54,7 +54,7 @@ def judge(
         return judgement
     with quiet():
         rows = _Rows(table, measured, _Checker(), ledger)
-        for constraint in constraints:
+        for constraint in terminal.progress(constraints, "Checking constraints", len(constraints)):
             if result := rows.judge_constraint(constraint):
                 judgement.results.append(result)
         for place, expectation in own.items():

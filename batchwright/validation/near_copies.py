@@ -12,7 +12,7 @@ from batchwright.samples import Link
 from batchwright.settings import Split
 from batchwright.similarity.comparing import Comparison, NearLink, SignatureFile, Signed
 from batchwright.similarity.search import components
-from batchwright.terminal import counted
+from batchwright.terminal import counted, progress
 from batchwright.validation.grouping import Groups, pairs_of
 from batchwright.validation.ledger import Ledger
 from batchwright.validation.sides import MIXED, NAMES, sides_of
@@ -39,7 +39,7 @@ def search(
 ) -> list[Resemblance]:
     """The closest link between each pair of rows that any comparison finds."""
     found: dict[int, Resemblance] = {}
-    for one in comparisons:
+    for one in progress(comparisons, "Searching for near copies", len(comparisons)):
         if one.find is None or (one.against_only and not against):
             continue
         if len(signed := Signed.of(file, one.signature, sides, across_only=against)) > 1:
