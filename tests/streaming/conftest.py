@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 from types import SimpleNamespace
 
@@ -32,6 +33,15 @@ def no_cloud(tmp_path_factory):
         }.items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(scope="package", autouse=True)
+def forking_by_default():
+    """Python 3.14 would use a fork server, which may have started before the keys were set."""
+    usual = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
 
 
 @pytest.fixture(scope="package")
