@@ -31,9 +31,9 @@ SIDE = 512
 """Of a picture. Every run reads a few batches to check them, so larger pictures cost more."""
 
 
-def seconds_of(root: Path, command: str) -> float:
+def seconds_of(root: Path, *command: str) -> float:
     started = time.perf_counter()
-    words = [sys.executable, "-m", "batchwright", command]
+    words = [sys.executable, "-m", "batchwright", *command]
     done = subprocess.run(words, cwd=root, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
@@ -60,12 +60,14 @@ def many_datasets(folder: Path, few: int = FEW, many: int = MANY) -> list[Result
     cold = [seconds_of(root, "run") for root in roots]
     idle = [min(seconds_of(root, "run") for _ in range(ROUNDS)) for root in roots]
     status = [min(seconds_of(root, "status") for _ in range(ROUNDS)) for root in roots]
+    paired = seconds_of(small_datasets(folder / "paired", many), "run", "--at-once", "2")
     limit, peer = few / many, f"{few} datasets"
     return [
         Result(f"Nothing to do, {few} datasets", "status", idle[1], status[1], "s", 1 / 2),
         Result(f"Nothing to do, {many} datasets", "status", idle[0], status[0], "s", 1 / 2),
         Result(f"{many} datasets, nothing to do", peer, idle[0], idle[1], "s", limit),
         Result(f"{many} datasets, cold", peer, cold[0], cold[1], "s", limit),
+        Result(f"{many} datasets, cold, two at once", "one at a time", paired, cold[0], "s"),
     ]
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from prefect import flow, get_run_logger, task
@@ -21,6 +21,7 @@ from batchwright import terminal
 from batchwright.context import Context
 from batchwright.dvc_adapter import CommandFailed, Graph, Step, open_graph
 from batchwright.errors import BatchwrightError, MachineError, UsageError, explained
+from batchwright.flows.lanes import run_in_lanes
 from batchwright.flows.publishing import ProgressArtifact, publish
 from batchwright.report.folder import page_name
 from batchwright.report.runs import withdraw_stale_reports
@@ -59,16 +60,25 @@ class _Run:
     forking: Mapping[str, str]
     timings: Timings = field(default_factory=dict)
     failures: dict[str, BatchwrightError] = field(default_factory=dict)
+    states: dict[str, State[State[None]]] = field(default_factory=dict)
+    """Of the steps that have been tried."""
+
+    def awaited_by(self, step: Step) -> list[str]:
+        states = {name: self.states.get(name) for name in step.upstream}
+        return [name for name, state in states.items() if not (state and state.is_completed())]
 
 
 @flow(name="batchwright", persist_result=False)
-def pipeline(workspace: str, datasets: list[str] | None = None, report_url: str = "") -> Timings:
+def pipeline(
+    workspace: str, datasets: list[str] | None = None, report_url: str = "", at_once: int = 1
+) -> Timings:
     """Builds what is stale in a Batchwright workspace.
 
     Args:
         workspace: The workspace's folder.
         datasets: The datasets to build. Leave it empty for all.
         report_url: Where the workspace's reports are served. If set, they are renewed and linked.
+        at_once: The most datasets to build at the same time.
     """
     root = Workspace.find(workspace)
     with explained(), root.exclusive():
@@ -77,7 +87,7 @@ def pipeline(workspace: str, datasets: list[str] | None = None, report_url: str 
         with forking_stages() as forking, open_graph(root) as graph:
             run = _Run(root, graph, forking)
             try:
-                _run_steps(run, steps := graph.plan(names, everything=not datasets))
+                _run_steps(run, steps := graph.plan(names, everything=not datasets), at_once)
                 if not run.failures:
                     graph.take_inventory(names if datasets else (), steps)
             finally:
@@ -90,25 +100,43 @@ def pipeline(workspace: str, datasets: list[str] | None = None, report_url: str 
     return run.timings
 
 
-def _run_steps(run: _Run, steps: list[Step]) -> None:
+def _run_steps(run: _Run, steps: list[Step], at_once: int) -> None:
     """A failure stops only what depends on it."""
     run.graph.relink(steps)
     run.graph.drop_misnumbered_records(steps)
-    finished: dict[str, State[State[None]]] = {}
+    if at_once > 1:
+        _run_side_by_side(run, steps, at_once)
     for step in steps:
-        if waiting := [name for name in step.upstream if name not in finished]:
-            if step.dataset:
-                blocked = BatchwrightError(
-                    f"It needs the stage {waiting[0]}, which did not finish."
-                )
-                run.failures.setdefault(step.dataset, blocked)
-            continue
-        named = stage.with_options(name=step.stage, task_run_name=step.name)
-        upstream = [finished[name] for name in step.upstream]
-        state = named(quote(run), quote(step), wait_for=upstream, return_state=True)
-        if state.is_completed():
-            finished[step.name] = state
-            continue
+        _try(run, step)
+        if step.dataset and (waiting := run.awaited_by(step)):
+            blocked = BatchwrightError(f"It needs the stage {waiting[0]}, which did not finish.")
+            run.failures.setdefault(step.dataset, blocked)
+
+
+def _run_side_by_side(run: _Run, steps: list[Step], at_once: int) -> None:
+    """Leaves out the steps that wait, through a stage of the user's, for another dataset."""
+    chains: dict[str, list[Step]] = {}
+    for step in steps:
+        if step.dataset and step.stage != STAGES[0]:
+            chains.setdefault(step.dataset, []).append(step)
+        else:
+            _try(run, step)  # Two scans may borrow from one dataset, and so they go in turn.
+
+    def run_step(step: Step, forking: Mapping[str, str]) -> None:
+        _try(replace(run, forking=forking), step)
+
+    run_in_lanes(run.graph, list(chains.values()), run_step, run.forking, at_once)
+
+
+def _try(run: _Run, step: Step) -> None:
+    """Does nothing if it has been tried, or if a step that it needs has not finished."""
+    if step.name in run.states or run.awaited_by(step):
+        return
+    named = stage.with_options(name=step.stage, task_run_name=step.name)
+    upstream = [run.states[name] for name in step.upstream]
+    state = named(quote(run), quote(step), wait_for=upstream, return_state=True)
+    run.states[step.name] = state
+    if not state.is_completed():
         try:
             state.result()
         except BatchwrightError as error:

@@ -29,14 +29,14 @@ def forking_stages() -> Iterator[dict[str, str]]:
     if started := _OPEN.get(None):
         yield started
         return
-    with _forking_process([]) as variables:
+    with forking_process() as variables:
         yield variables
 
 
 @contextmanager
 def preparing_stages() -> Iterator[None]:
     """Starts the process now, so that it does its imports while Prefect's server starts."""
-    with _forking_process(STAGES[:2]) as variables:
+    with forking_process(STAGES[:2]) as variables:
         token = _OPEN.set(variables)
         try:
             yield
@@ -45,7 +45,8 @@ def preparing_stages() -> Iterator[None]:
 
 
 @contextmanager
-def _forking_process(expected: Sequence[str]) -> Iterator[dict[str, str]]:
+def forking_process(expected: Sequence[str] = ()) -> Iterator[dict[str, str]]:
+    """A new one, which begins with the imports of the `expected` stages."""
     if sys.platform != "linux":  # macOS's own libraries do not survive a fork.
         yield {}
         return

@@ -17,7 +17,7 @@ from tests.support import REPOSITORY
 from tests.support.commands import free_port
 
 LISTED = {
-    *("_can_hash", "_get_cache_dir", "_get_cache_hash", "_get_stage_hash"),  # DVC
+    *("_can_hash", "_get_cache_dir", "_get_cache_hash", "_get_stage_hash", "_reset"),  # DVC
     *("_charset", "_tick_scales", "_update_tick_to_time"),  # pretty_midi
     "_new_shared_fd_cpu",  # PyTorch
     "_err",  # rasterio
@@ -131,6 +131,15 @@ def test_dvcs_locks_name_their_holders(repo, tmp_path):
     held = json.loads(Path("out/held").read_text())
     assert held["write"] == {str(tmp_path / "out"): holder}
     assert held["read"][str(tmp_path / "in")] == [holder]
+
+
+def test_dvc_unlocks_and_then_resets_for_a_command(repo, monkeypatch):
+    seen, reset = [], repo._reset
+    monkeypatch.setattr(
+        repo, "_reset", lambda: reset() or seen.append((repo.lock.is_locked, Path("out").exists()))
+    )
+    repo.reproduce()
+    assert [is_made for is_locked, is_made in seen if not is_locked] == [False]
 
 
 def test_dvcs_cache_is_named_by_content(repo, monkeypatch):

@@ -19,7 +19,11 @@ Workers = Annotated[int | None, Parameter(validator=validators.Number(gte=1))]
 
 
 def run(
-    *names: str, workers: Workers = None, scheduler: str | None = None, verbose: bool = False
+    *names: str,
+    workers: Workers = None,
+    scheduler: str | None = None,
+    verbose: bool = False,
+    at_once: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 1,
 ) -> int:
     """Validate and build the datasets, redoing only what has changed.
 
@@ -41,6 +45,8 @@ def run(
         as this machine.
     verbose
         Also show the logs of Prefect, DVC and Great Expectations.
+    at_once
+        The most datasets to build at the same time. Each has workers of its own.
     """
     from batchwright.store.outcome import Outcome
     from batchwright.workspace.checking import load_settings
@@ -58,7 +64,7 @@ def run(
         )
     before = _stored_records(workspace, chosen)
 
-    failures, timings, status = _run_flow(workspace, list(names), chosen)
+    failures, timings, status = _run_flow(workspace, list(names), chosen, at_once)
     for name in chosen:
         outcome = Outcome.read(workspace, name)
         has_changed = outcome.records != before[name]
@@ -98,7 +104,7 @@ def _stored_records(workspace: Workspace, names: list[str]) -> dict[str, dict[st
 
 
 def _run_flow(
-    workspace: Workspace, names: list[str], chosen: list[str]
+    workspace: Workspace, names: list[str], chosen: list[str], at_once: int
 ) -> tuple[dict[str, BatchwrightError], Timings, int]:
     from batchwright.flows.connection import connected, find_server
     from batchwright.flows.shortcut import has_nothing_to_do
@@ -112,8 +118,9 @@ def _run_flow(
     with connected(workspace, server, meanwhile=preparing_stages()):
         from batchwright.flows.pipeline import RunFailed, pipeline
 
+        report_url = server.report_url if server else ""
         try:
-            return {}, pipeline(str(workspace.root), names, server.report_url if server else ""), 0
+            return {}, pipeline(str(workspace.root), names, report_url, at_once), 0
         except RunFailed as failed:
             return failed.failures, failed.timings, failed.exit_code
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from batchwright.dvc_adapter.repository import (
     open_repository,
     translated,
 )
+from batchwright.dvc_adapter.turns import Turns, taking_turns
 from batchwright.errors import BatchwrightError, UsageError
 from batchwright.stages import STAGES
 from batchwright.store.artifact import (
@@ -54,6 +55,7 @@ class Graph:
     def __init__(self, workspace: Workspace, repo: Repo) -> None:
         self._workspace, self._lock_file = workspace, LockFile(repo, workspace)
         self._lock_file.check()
+        self._repo = repo
         definitions = [workspace.root / name for name in ("dvc.yaml", "params.yaml", ".dvcignore")]
         definitions += map(Path, repo.config.files.values())
         self._definitions = {path: hash_file(path, "md5") for path in definitions}
@@ -143,6 +145,10 @@ class Graph:
             "disk, and that dvc.yaml does not freeze the stage."
         )
 
+    def taking_turns(self) -> AbstractContextManager[Turns]:
+        """Within it, threads may run stages side by side."""
+        return taking_turns(self._repo)
+
     def take_inventory(self, datasets: Sequence[str], steps: Sequence[Step]) -> None:
         """Call it once all these steps are recorded. Only DVC can judge what a user has added."""
         root, lock_md5 = self._workspace.root, self._lock_file.md5()
@@ -217,11 +223,12 @@ def _run_interruptibly(stage: Stage, force: bool, environment: Mapping[str, str]
             work.result()
         finally:
             while not work.done():
-                _end_commands()
+                end_commands()
                 wait([work], timeout=0.2)
 
 
-def _end_commands() -> None:
+def end_commands() -> None:
+    """Of every stage that this process is running."""
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if "DVC_STAGE" in process.environ():
