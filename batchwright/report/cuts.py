@@ -1,10 +1,15 @@
 """Marks where a sample that is too long was cut, in its item and in its source."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from batchwright.display import Excerpt, Faulty, Mark, Passage, Remark, SourceBlock
-from batchwright.report.previews import Preview
 from batchwright.terminal import counted
+
+if TYPE_CHECKING:
+    from batchwright.report.previews import Preview
 
 CUT_TOKENS = "cut_tokens"
 """The column in which a kind counts the tokens that it removed from a sample's end."""

@@ -161,3 +161,8 @@ def test_the_command_opens_the_page_and_explains_wrong_arguments(root, cli, monk
     assert opened == [(root / ".batchwright/reports/t.html").as_uri()]
     assert "Did you mean 't'" in cli("report", "tt", status=2)
     assert "Name a folder" in cli("report", "--out", "params.yaml", status=2)
+
+
+def test_the_explorers_server_leaves_torch_to_its_workers():
+    code = "import sys, batchwright.report.server; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
