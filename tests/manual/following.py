@@ -17,6 +17,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 from batchwright import cli
@@ -81,6 +82,10 @@ def _as_a_script(path):
     """Its workers are spawned, as on macOS, and so they import it again."""
     multiprocessing.set_start_method("spawn", force=True)
     runpy.run_path(str(Path(path).resolve()), run_name="__main__")
+    # A fork exits abruptly, and a loader's queue threads may still be removing their semaphores.
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join()
 
 
 if __name__ == "__main__":
