@@ -93,6 +93,23 @@ def test_ids_and_places_equal_the_tokenizers_own(name, monkeypatch):
                 assert list(range(len(ids))[places]) == inside, (text, start, stop)
 
 
+@pytest.mark.parametrize("name", [*CUT, *WHOLE])
+def test_texts_that_are_tokenized_together_get_the_same_ids_and_places(name):
+    content, rng = described(**(CUT | WHOLE)[name]), random.Random(name)
+    ours = WordTokenizer(load_tokenizer(content), content)
+
+    def results(texts):
+        located = [ours.locate(text, [(1, 5)]) for text in texts if ours.locates]
+        return list(map(ours.ids, texts)), located
+
+    mixed = ["".join(rng.choices(FRAGMENTS, k=rng.randrange(24))) for _ in range(1000)]
+    for texts in (mixed, [""] * 20, ["<a>"] * 20):
+        with ours.expecting(texts):
+            assert len(ours._expected) == len(set(texts)) * (name in CUT and not COMPILES)
+            together = results(texts)
+        assert together == results(texts)
+
+
 def test_the_table_of_words_is_bounded(monkeypatch):
     monkeypatch.setattr(words, "_MOST_WORDS", 10)
     table = words._RecentWords(WordTokenizer(load_tokenizer(described()), described()).ids)

@@ -70,7 +70,7 @@ def _read(
         if accepted[place]
     }
     for key in keys:
-        if key in tokens:
+        if key not in visuals:
             yield tokens[key]
         elif context.settings.store != "pixels":
             yield _plan(*visuals[key], samples)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,9 +26,26 @@ class RecordSummary(NamedTuple):
     """The index's arrays that a record alone decides, with its `place` and each item's `number`."""
 
 
+class _Tokens(Mapping[str, np.ndarray]):
+    """It holds each array as its number of rows and its bytes, which pickle ten times as fast."""
+
+    def __init__(self, packed: dict[str, tuple[int, bytes]]) -> None:
+        self._packed = packed
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        rows, content = self._packed[key]
+        return np.frombuffer(content, "<i4").reshape(rows, -1)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+
 def summarise(
     measurements: Sequence[Measurement[Measured] | None], objective: Objective
-) -> tuple[RecordSummary, dict[str, np.ndarray]]:
+) -> tuple[RecordSummary, _Tokens]:
     """With the tokens, by their keys."""
     keys, sizes = [""] * len(measurements), [0] * len(measurements)
     visuals, tokens, items = {}, {}, defaultdict(list)
@@ -37,7 +54,7 @@ def summarise(
             continue
         key, rows, content, _, planned = measurement.data
         keys[place], sizes[place] = key, len(content)
-        tokens[key] = np.frombuffer(content, "<i4").reshape(rows, -1)
+        tokens[key] = rows, content
         if planned:
             visuals[place] = planned
         shared = {"place": place, "modality": MODALITIES.index(measurement.values["modality"])}
@@ -45,7 +62,7 @@ def summarise(
             for name, value in (*shared.items(), ("number", number), *item.items()):
                 items[name].append(value)
     arrays = {name: np.array(values, np.int64) for name, values in items.items()}
-    return RecordSummary(np.array(keys, "S32"), np.array(sizes), visuals, arrays), tokens
+    return RecordSummary(np.array(keys, "S32"), np.array(sizes), visuals, arrays), _Tokens(tokens)
 
 
 def _items(measurement: Measurement[Measured], objective: Objective) -> Iterator[dict[str, int]]:

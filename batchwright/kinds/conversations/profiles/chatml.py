@@ -55,7 +55,8 @@ class ChatMLWriter:
         """`as_text` finds the control tokens that a turn's text must not become."""
         self._tokenizer, self._content = tokenizer, content
         self._family, self._as_text = family, as_text
-        self.ids = WordTokenizer(tokenizer, content).ids
+        self._words = WordTokenizer(tokenizer, content)
+        self.ids = self._words.ids
         self._headers: dict[str, array[int]] = {}
         marks = as_text.findall("".join(family.markup)) if as_text else ()
         self._box_marks = re.compile(f"({'|'.join(map(re.escape, marks)) or '(?!)'})")
@@ -67,6 +68,12 @@ class ChatMLWriter:
         if _is_answer(turns[-1]) and not self._family.final_line_break:
             del tokens.ids[-1], tokens.trained[-1]
         return tokens
+
+    def write_many(self, conversations: Sequence[Sequence[Turn]]) -> list[ChatTokens]:
+        """For those with no boxes."""
+        every = (turn for turns in conversations for turn in turns)
+        with self._words.expecting([self._header(turn) + turn.text + _ENDING for turn in every]):
+            return [self.write(turns, False) for turns in conversations]
 
     def framed(self, header: str, text: str, ending: str, has_boxes: bool = False) -> array[int]:
         """The tokens of a record's `text` between a header and an ending of our own."""
@@ -81,11 +88,14 @@ class ChatMLWriter:
             ids.extend(encode(piece, add_special_tokens=False).ids)
         return ids + self.ids(ending)
 
-    def _write_turn(self, turn: Turn, tokens: ChatTokens, has_boxes: bool) -> None:
-        header, start = f"{START}{turn.role}\n", len(tokens.ids)
+    def _header(self, turn: Turn) -> str:
+        header = f"{START}{turn.role}\n"
         if _is_answer(turn) and not ("<think>" in turn.text and "</think>" in turn.text):
-            header += self._family.empty_reasoning
+            return header + self._family.empty_reasoning
+        return header
 
+    def _write_turn(self, turn: Turn, tokens: ChatTokens, has_boxes: bool) -> None:
+        header, start = self._header(turn), len(tokens.ids)
         if turn.untrained_spans or turn.placeholders():
             self._write_pieces(turn, header, tokens, has_boxes)
         else:

@@ -102,8 +102,7 @@ class PatchEncoder(Encoder):
         return rows
 
     def _bare_rows(self, conversations: Sequence[Sequence[Turn]]) -> list[BareRow]:
-        written = (self._writer.write(turns, False) for turns in conversations)
-        return [(tokens.ids, tokens.trained) for tokens in written]
+        return [(tokens.ids, tokens.trained) for tokens in self._writer.write_many(conversations)]
 
     def _text_row(self, side: Conversation, encoded: EncodedRecord) -> TokenRow:
         text, prompt_length = self._write(side, ())

@@ -10,6 +10,7 @@ import tempfile
 import zipfile
 from array import array
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
 from importlib import import_module
@@ -87,6 +88,11 @@ class Pretrained:
         starts, stops = offsets[::2], offsets[1::2]
         places = [np.flatnonzero((stops > start) & (starts < stop)) for start, stop in spans]
         return array("i", tokens["input_ids"]), places
+
+    def expecting(self, texts: Sequence[str]) -> AbstractContextManager[None]:
+        """Within it, `locate` is quicker for these texts, if no special tokens are to be added."""
+        words = self._words_for(False)
+        return words.expecting(texts) if words and words.locates else nullcontext()
 
     def _words_for(self, add_special_tokens: bool) -> WordTokenizer | None:
         if add_special_tokens and self.tokenizer.num_special_tokens_to_add():

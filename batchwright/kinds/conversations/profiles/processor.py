@@ -143,7 +143,8 @@ class ProcessorEncoder(Encoder):
         if self._model.processor is None and self._template.closes_answers:
             with suppress(Rejected), _refusals():  # `encode` will find the record to blame.
                 found = self._outlines.written(conversations)
-        return [self._located(*one) if one else None for one in found]
+        with self._model.expecting([one[0] for one in found if one]):
+            return [self._located(*one) if one else None for one in found]
 
     def _located(self, text: str, spans: Sequence[TrainedSpan]) -> BareRow | None:
         ids, overlaps = self._model.locate(text, [span[:2] for span in spans], False)

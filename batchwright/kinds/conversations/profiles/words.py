@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 
 from batchwright.kinds.conversations.profiles.cutting import Cuts, cuts_of
@@ -22,10 +23,9 @@ _ID_BYTES = array("i").itemsize
 _WHITE = re.compile(r"[\s\u180e]")  # U+180E was white space once.
 _WORD = re.compile(rf" *[^ ]+(?:(?<={_WHITE.pattern}) +[^ ]*)*| +")
 """A word begins at a space that follows anything but white space."""
-
-
-class _NoCut(Exception):
-    """The space after this word follows white space, so it begins no word."""
+_FEWEST_TOGETHER = 16
+_Sections = tuple[list[str], list[bytes]]
+"""The parts of a text, of which every other one is an added token, and the ids of each."""
 
 
 class _RecentWords(dict[str, bytes]):
@@ -51,13 +51,32 @@ class WordTokenizer:
         """`content` is the tokenizer.json that `tokenizer` was loaded from."""
         self._tokenizer, self._content = tokenizer, content
         self._ids_of = _RecentWords(self._whole).__getitem__
-        self._ids_with_space = _RecentWords(self._between_spaces).__getitem__
         self._offsets_in = lru_cache(4096)(self._offsets)
+        self._expected: dict[str, _Sections] = {}
 
     def ids(self, text: str) -> array[int]:
         if self._cuts is None:
             return self._whole(text)
-        return array("i", b"".join(self._ids_of_sections(self._cuts.added.split(text))))
+        return array("i", b"".join(self._sections(text)[1]))
+
+    @contextmanager
+    def expecting(self, texts: Sequence[str]) -> Iterator[None]:
+        """Tokenizes these together, which takes far less time than one by one, for use within."""
+        if self._cuts is not None and len(texts) >= _FEWEST_TOGETHER:
+            from batchwright.kinds.conversations.profiles.word_batches import ids_by_words
+
+            split = list(map(self._cuts.added.split, texts))
+            plain = [section for sections in split for section in sections[::2]]
+            found, first = ids_by_words(plain, self._ids_of, _WHITE), 0
+            for text, sections in zip(texts, split, strict=True):
+                ids = [b""] * len(sections)
+                ids[::2] = found[first : (first := first + len(sections) // 2 + 1)]
+                ids[1::2] = map(self._ids_of, sections[1::2])
+                self._expected[text] = sections, ids
+        try:
+            yield
+        finally:
+            self._expected.clear()
 
     @property
     def locates(self) -> bool:
@@ -66,9 +85,7 @@ class WordTokenizer:
 
     def locate(self, text: str, spans: Sequence[tuple[int, int]]) -> tuple[array[int], list[slice]]:
         """The ids, and for each span of characters, the places of the tokens that overlap it."""
-        assert self._cuts is not None
-        sections = self._cuts.added.split(text)
-        ids = self._ids_of_sections(sections)
+        sections, ids = self._sections(text)
         waiting = sorted({edge for span in spans for edge in span}, reverse=True)
         ended: dict[int, int] = {}  # By position, how many tokens have done so.
         begun: dict[int, int] = {}
@@ -91,29 +108,15 @@ class WordTokenizer:
         places = [slice(ended.get(first, before), begun.get(last, before)) for first, last in spans]
         return array("i", b"".join(ids)), places
 
-    def _ids_of_sections(self, sections: list[str]) -> list[bytes]:
-        """Every other one is an added token."""
-        return [
-            self._ids_of(section) if number % 2 or " " not in section else self._by_words(section)
+    def _sections(self, text: str) -> _Sections:
+        if self._expected and (expected := self._expected.get(text)):
+            return expected
+        assert self._cuts is not None
+        sections = self._cuts.added.split(text)
+        return sections, [
+            b"".join(map(self._ids_of, [section] if number % 2 else _WORD.findall(section)))
             for number, section in enumerate(sections)
         ]
-
-    def _by_words(self, section: str) -> bytes:
-        """Splitting at spaces takes half the time of `_WORD`, and mostly finds the same words."""
-        words = section.split(" ")
-        last, first = words.pop(), words.pop(0)
-        try:
-            if _WHITE.match(first[-1:]):
-                raise _NoCut
-            between = b"".join(map(self._ids_with_space, words))
-        except _NoCut:
-            return b"".join(map(self._ids_of, _WORD.findall(section)))
-        return self._ids_of(first) + between + self._ids_of(f" {last}")
-
-    def _between_spaces(self, word: str) -> array[int]:
-        if not word or _WHITE.match(word[-1]):
-            raise _NoCut
-        return self._whole(f" {word}")
 
     def _whole(self, text: str) -> array[int]:
         return array("i", self._tokenizer.encode(text, add_special_tokens=False).ids)
