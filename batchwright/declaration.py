@@ -22,6 +22,8 @@ class Detection:
     """What the user should check or still has to decide."""
     splits: Collection[str | None] = ()
     """The splits that the source gives its samples, with None if it gives some of them none."""
+    is_blocked: bool = False
+    """Whether a note names something that the user must mend before the dataset can be built."""
 
 
 class KindDeclaration(ABC, Generic[SettingsT]):

@@ -17,7 +17,9 @@ from batchwright.workspace import Workspace
 from batchwright.workspace.params import dataset_entries
 
 _PLACES = {
-    "Measurements": ["cache/measurements.sqlite", "cache/partitions", "cache/listings"],
+    "Measurements": [
+        f"cache/{name}" for name in ("measurements.sqlite", "partitions", "listings", "layouts")
+    ],
     "File hashes": [
         f"cache/{name}.sqlite" for name in ("files", "md5", "scans", "checksums", "inventories")
     ],

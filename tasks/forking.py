@@ -1,12 +1,11 @@
-"""Forks the stages of one flow run from a process that has imported their libraries.
+"""Starts the two processes that spare the stages of a flow run their imports.
 
-Importing Great Expectations and torch for each dataset would be most of a small run. DVC still runs
-each stage's command, which hands its work over and ends with the fork's status.
+One forks each stage, and the other keeps the run's pool of workers. Importing Great Expectations
+and torch for each dataset would be most of a small run. DVC still runs each stage's command, which
+hands its work over and ends with the fork's status.
 """
 
-import gc
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -17,10 +16,12 @@ from contextvars import ContextVar
 
 from batchwright.stages import STAGES
 from batchwright.tasks.runner import SOCKET_VARIABLE
-from batchwright.work.lifetime import end_with
 from batchwright.work.machine import socket_folder
+from batchwright.work.parallel import SCHEDULER_VARIABLE, worker_count
+from batchwright.work.shared_pool import POOL_VARIABLE
 
 _OPEN: ContextVar[dict[str, str]] = ContextVar("forking_stages")
+_WORKERS_NEED = ("pyarrow.parquet", "batchwright.validation.preloading")
 
 
 @contextmanager
@@ -35,8 +36,9 @@ def forking_stages() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def preparing_stages() -> Iterator[None]:
-    """Starts the process now, so that it does its imports while Prefect's server starts."""
-    with forking_process(STAGES[:2]) as variables:
+    """Starts the processes now, so that they do their imports while Prefect's server starts."""
+    workers = 0 if os.environ.get(SCHEDULER_VARIABLE) else worker_count()
+    with forking_process(STAGES[:2], workers) as variables:
         token = _OPEN.set(variables)
         try:
             yield
@@ -45,35 +47,35 @@ def preparing_stages() -> Iterator[None]:
 
 
 @contextmanager
-def forking_process(expected: Sequence[str] = ()) -> Iterator[dict[str, str]]:
-    """A new one, which begins with the imports of the `expected` stages."""
+def forking_process(expected: Sequence[str] = (), workers: int = 0) -> Iterator[dict[str, str]]:
+    """A new one with a pool. They get ready for the `expected` stages and that many `workers`."""
     if sys.platform != "linux":  # macOS's own libraries do not survive a fork.
         yield {}
         return
     with tempfile.TemporaryDirectory(prefix="batchwright-", dir=socket_folder()) as folder:
-        address = f"{folder}/stages"
-        with socket.create_server(address, family=socket.AF_UNIX) as listener:
-            arguments = [str(listener.fileno()), str(os.getpid()), *expected]
-            parent = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *arguments],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[listener.fileno()],
-            )
-        with parent:
-            try:
-                yield {SOCKET_VARIABLE: address}
-            finally:
-                parent.kill()
+        stages, pool = f"{folder}/stages", f"{folder}/pool"
+        with (
+            _serving(stages, "batchwright.tasks.stage_parent", "serve_stages", *expected),
+            _serving(pool, "batchwright.work.shared_pool", "keep_pool", workers, *_WORKERS_NEED),
+        ):
+            yield {SOCKET_VARIABLE: stages, POOL_VARIABLE: pool}
 
 
-def _main(descriptor: str, flow: str, *expected: str) -> None:
-    end_with(int(flow))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the command ends, and so its fork.
-    gc.disable()
-    from batchwright.tasks.stage_parent import StageParent
-
-    StageParent(socket.socket(fileno=int(descriptor))).serve(expected)
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
+@contextmanager
+def _serving(address: str, module: str, function: str, *arguments: object) -> Iterator[None]:
+    """The function gets the descriptor of a socket at `address`, our id, and the arguments."""
+    # Looking for garbage among new modules adds a third to their imports.
+    program = f"import gc, sys; gc.disable(); import {module} as m; m.{function}(*sys.argv[1:])"
+    # The process is killed, which leaves its semaphores for multiprocessing to remove.
+    python = [sys.executable, "-P", "-W", "ignore:resource_tracker", "-c", program]
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        process = subprocess.Popen(
+            [*python, *map(str, (listener.fileno(), os.getpid(), *arguments))],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+        )
+    with process:
+        try:
+            yield
+        finally:
+            process.kill()

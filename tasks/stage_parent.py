@@ -4,6 +4,7 @@ import gc
 import json
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 from collections.abc import Iterable
@@ -12,11 +13,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from batchwright.lazy import postponed
 from batchwright.registry import kind_module
 from batchwright.tasks.stage_process import run_here
 from batchwright.work.lifetime import end_with
-from batchwright.work.shared_pool import keep_worker_parent, use_kept_worker_parent
 from batchwright.workspace import Workspace
 from batchwright.workspace.checking import load_settings
 
@@ -38,7 +37,6 @@ class StageParent:
     def __init__(self, listener: socket.socket) -> None:
         self._listener, self._pid = listener, os.getpid()
         self._folder = Path(listener.getsockname()).parent
-        self._keeps_workers = False
         self._outputs: list[int] = []
         """The standard output and error of the command that is waiting."""
 
@@ -57,11 +55,8 @@ class StageParent:
 
     def _fork(self, request: _Request) -> int:
         os.chdir(request.folder)
-        self._keeps_workers = False
         with suppress(Exception):
-            kind = kind_module(load_settings(Workspace.find(), request.name).kind)
-            keep_worker_parent(str(self._folder), [type(kind.KIND).__module__])
-            self._keeps_workers = True
+            kind_module(load_settings(Workspace.find(), request.name).kind)
         self._import_for(request.stage)
         fork = multiprocessing.get_context("fork").Process(target=self._run, args=[request])
         fork.start()
@@ -73,12 +68,6 @@ class StageParent:
     def _import_for(self, stage: str) -> None:
         with suppress(Exception):
             import_module(f"batchwright.tasks.stages.{stage}")
-            if stage == "validate":
-                from batchwright.validation.judge import quiet
-
-                # Few expectations need these, and they are a third of its time and memory.
-                with quiet(), postponed("scipy.stats", "altair"):
-                    import_module("great_expectations")
             for module in self._imports_of(stage).read_text().split():
                 import_module(module)
         gc.freeze()
@@ -92,8 +81,6 @@ class StageParent:
         self._listener.close()
         for number, descriptor in enumerate(self._outputs, 1):
             os.dup2(descriptor, number)
-        if self._keeps_workers:
-            use_kept_worker_parent()
         os.environ.update(request.environment)
         gc.enable()
         before = set(sys.modules)
@@ -102,6 +89,12 @@ class StageParent:
             with suppress(OSError):
                 self._imports_of(request.stage).write_text(" ".join(filter(_is_shared, new)))
         sys.exit(status)
+
+
+def serve_stages(descriptor: str, flow: str, *expected: str) -> None:
+    end_with(int(flow))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the command ends, and so its fork.
+    StageParent(socket.socket(fileno=int(descriptor))).serve(expected)
 
 
 def _is_shared(module: str) -> bool:

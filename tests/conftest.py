@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 
-from batchwright.work import guarded
+from batchwright.work import pool
 
 os.environ.update(DO_NOT_TRACK="1", DVC_NO_ANALYTICS="1", GX_ANALYTICS_ENABLED="false")
 for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -22,7 +22,7 @@ sys.path += _PLUGINS
 os.environ["PYTHONPATH"] = os.pathsep.join([str(_TESTS.parent), *_PLUGINS])
 
 # Hundreds of small builds would otherwise spend much of their time on imports and collections.
-guarded.PRELOADS += ("tests.support.preloaded",)
+pool.PRELOADS += ("tests.support.preloaded",)
 gc.set_threshold(100_000, 5, 20)
 
 settings.register_profile(

@@ -259,7 +259,7 @@ def test_numba_compiles_helpers_and_intrinsics():
 def test_pebble_takes_its_locks_from_our_context():
     from pebble import ProcessPool
 
-    from batchwright.work.guarded import _KeepingLocks
+    from batchwright.work.pool import _KeepingLocks
 
     with ProcessPool(1, context=(context := _KeepingLocks())) as pool:
         assert pool.active and context.locks
@@ -308,23 +308,3 @@ def test_multiprocessing_keeps_its_first_temporary_folder(tmp_path, monkeypatch)
     folder = get_temp_dir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert arbitrary_address("AF_UNIX").startswith(folder)
-
-
-FORK_SERVER = """
-import multiprocessing, os, tempfile
-from batchwright.work.shared_pool import keep_worker_parent, use_kept_worker_parent
-keep_worker_parent(tempfile.gettempdir(), [])
-if not (child := os.fork()):
-    use_kept_worker_parent()
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        print(pool.apply(os.getppid), flush=True)
-    os._exit(0)
-os.waitpid(child, 0)
-with multiprocessing.get_context("forkserver").Pool(1) as pool:
-    print(pool.apply(os.getppid))
-"""
-
-
-def test_a_fork_can_use_its_parents_fork_server():
-    of_the_fork, own = subprocess.check_output([sys.executable, "-c", FORK_SERVER]).split()
-    assert of_the_fork == own

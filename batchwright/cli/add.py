@@ -47,4 +47,6 @@ def add(
         terminal.show(f"  {setting}: {json.dumps(value_at(entry, setting), ensure_ascii=False)}")
     for note in found.notes:
         terminal.show(f"  note: {note}")
-    terminal.show(f"Next: batchwright run {name}")
+    if found.is_blocked:
+        terminal.show("It cannot be built yet. Follow the notes, in params.yaml or in your files.")
+    terminal.show(f"{'Then' if found.is_blocked else 'Next'}: batchwright run {name}")

@@ -113,16 +113,9 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
     def _measure_each(
         self, samples: Sequence[Sample[SpecT]], context: Context[SettingsT, SpecT, DataT]
     ) -> list[Measurement[DataT] | Rejected]:
-        from batchwright.work.guarded import restart_clock
+        from batchwright.work.guarded import outcome_of
 
-        outcomes: list[Measurement[DataT] | Rejected] = []
-        for sample in samples:
-            restart_clock()
-            try:
-                outcomes.append(self.measure(sample, context))
-            except Rejected as fault:
-                outcomes.append(fault)
-        return outcomes
+        return [outcome_of(partial(self.measure, sample, context)) for sample in samples]
 
 
 def does_many(kind: object, hook: str) -> TypeGuard[PartitionedKind]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from batchwright.report.matching import CHANGED, NEW, RENUMBERED, Matching, match
 from batchwright.report.shifts import Shift, shifts
-from batchwright.report.status import are_equal
 from batchwright.report.table_file import TableFile
 from batchwright.report.versions import Version
+from batchwright.store.hashing import are_equal
 
 TITLES = {
     "added": "added",

@@ -22,7 +22,7 @@ from batchwright.report.expectations import is_of_whole_table
 from batchwright.report.folder import page_name
 from batchwright.report.rendering import TEMPLATES, render
 from batchwright.store.documents import ExpectationResult
-from batchwright.validation.judge import quiet
+from batchwright.validation.checker import quiet
 
 if TYPE_CHECKING:
     from great_expectations.core import (

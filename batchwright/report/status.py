@@ -1,6 +1,5 @@
 """Whether a dataset can be trained on, and what to do about it. No source is scanned."""
 
-import filecmp
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ from batchwright.errors import BatchwrightError, explained
 from batchwright.stages import STAGES
 from batchwright.store.artifact import RECORD
 from batchwright.store.built import Built
-from batchwright.store.hashing import digest_of, json_bytes, read_json, write_json
+from batchwright.store.hashing import are_equal, digest_of, json_bytes, read_json, write_json
 from batchwright.store.outcome import Outcome, last_failure
 from batchwright.terminal import counted
 from batchwright.workspace import Workspace
@@ -171,8 +170,3 @@ def _what_has_changed(context: Context, outcome: Outcome) -> str | None:
     if any(path.read_bytes() != json_bytes(context.at(path.stem).view()) for path in views):
         return "its settings, or the version of Batchwright, have"
     return None
-
-
-def are_equal(file: Path, other: Path) -> bool:
-    filecmp.clear_cache()  # It would miss an edit that keeps a file's size and time.
-    return other.is_file() and filecmp.cmp(file, other, shallow=False)

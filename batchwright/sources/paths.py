@@ -138,12 +138,19 @@ def path_at(text: str | Path) -> Path:
     return Path(text)
 
 
-def given_path(text: str | os.PathLike[str], start: Path | None = None) -> Path:
+def given_path(
+    text: str | os.PathLike[str], start: Path | None = None, home: str | None = None
+) -> Path:
     """What a user means by a URL or a path, which starts at `start` or the current folder."""
     if is_url(text := str(text) if isinstance(text, VirtualPath) else os.fspath(text)):
         return path_at(text)
-    # Path.expanduser raises on a slip such as `~midi`, which names no user.
-    return path_at((start or Path.cwd()) / os.path.expanduser(text))  # noqa: PTH111
+    return path_at((start or Path.cwd()) / expanded(text, home))
+
+
+def expanded(path: str | os.PathLike[str], home: str | None = None) -> Path:
+    """With `~` replaced. Path.expanduser raises on a slip such as `~midi`, which names no user."""
+    first, slash, rest = os.fspath(path).partition("/")
+    return Path(home + slash + rest if home and first == "~" else os.path.expanduser(path))  # noqa: PTH111
 
 
 def below(root: Path, name: str) -> Path:

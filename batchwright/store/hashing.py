@@ -1,5 +1,6 @@
-"""Content digests, and JSON whose bytes depend on its value alone."""
+"""Digests and comparisons of content, and JSON whose bytes depend on its value alone."""
 
+import filecmp
 import hashlib
 import json
 import os
@@ -29,6 +30,11 @@ def digest_of(*values: Any) -> str:
 def sha256_file(path: str | os.PathLike[str]) -> str:
     with Path(path).open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def are_equal(file: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # It would miss an edit that keeps a file's size and time.
+    return other.is_file() and filecmp.cmp(file, other, shallow=False)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -1,6 +1,5 @@
 """Writes shards and the tables that list them."""
 
-import filecmp
 import hashlib
 import struct
 import uuid
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwright.store.array_files import ArrayWriter
-from batchwright.store.hashing import write_json
+from batchwright.store.hashing import are_equal, write_json
 from batchwright.store.shards import CHECKSUM, PART, checksum_of, map_file
 from batchwright.store.spool import Spool
 
@@ -83,7 +82,7 @@ def finish_shards(folder: Path, shards: Sequence[Path]) -> None:
     """Writes the tables of `shards`, and only then removes every other shard."""
     parts, partial = folder / "parts.npy", folder / "parts.partial"
     _write_parts(shards, partial)
-    if not (parts.is_file() and filecmp.cmp(parts, partial, shallow=False)):
+    if not are_equal(partial, parts):
         partial.replace(parts)
     write_json(folder / "shards.json", [shard.name for shard in shards])
     for path in set(folder.iterdir()) - {*shards, parts, folder / "shards.json"}:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 import tempfile
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from batchwright.samples import Link
 from batchwright.settings import Split
 from batchwright.similarity.comparing import NearLink
 from batchwright.similarity.search import components
+from batchwright.spelling import folded
 from batchwright.store.database import connect
 from batchwright.terminal import counted
 from batchwright.validation.chunked_table import ChunkedTable, texts_at
@@ -160,14 +160,10 @@ def _shared_keys(
 
 
 def _keys(prefix: str, column: pd.Series) -> pd.Series:
-    values = column.dropna().astype("str")
-    values = values.map({value: _folded(value) for value in values.unique()}).astype("str")
-    return prefix + values[values != ""]
-
-
-def _folded(value: str) -> str:
     """Two spellings of an artist would leak, whereas joining two artists does little harm."""
-    return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    values = column.dropna().astype("str")
+    values = values.map({value: folded(value) for value in values.unique()}).astype("str")
+    return prefix + values[values != ""]
 
 
 def _matched(

@@ -1,12 +1,7 @@
 """Has Great Expectations judge the sample table, and keeps its results in a stable form."""
 
-import json
-import logging
-import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from batchwright import terminal
-from batchwright.errors import UsageError, unknown
+from batchwright.errors import UsageError
 from batchwright.findings import Code, Constraint, Finding
 from batchwright.settings import Expectation
 from batchwright.store.documents import Example, ExpectationResult
 from batchwright.store.table import require_columns
+from batchwright.validation.checker import Check, Checker, check_here, plain
 from batchwright.validation.chunked_table import ChunkedTable
 from batchwright.validation.judgement import Judgement, columns_of, condition_words
 from batchwright.validation.ledger import Ledger
 
-# Asking for ids instead of row numbers makes Great Expectations over ten times slower.
-_RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
 _EXAMPLES = 20
-_CHUNKS_AT_ONCE = 8
+_CHUNKS_AT_ONCE = 4
+_NOT_NULL = "expect_column_values_to_not_be_null"
 _BY_ROW = re.compile(
     r"expect_column_values_to_(not_)?(be_(between|in_set|null)|match_regex(_list)?)"
     r"|expect_column_values_to_(be_\w+_parseable|match_(strftime_format|json_schema))"
@@ -44,6 +39,7 @@ def judge(
     constraints: Sequence[Constraint],
     own: Mapping[int, Expectation],
     ledger: Ledger,
+    check: Checker = check_here,
 ) -> Judgement:
     """Adds to `ledger` a finding for each of the `measured` rows that fails an expectation.
 
@@ -52,16 +48,15 @@ def judge(
     judgement = Judgement([], [], [])
     if not measured.any():
         return judgement
-    with quiet():
-        rows = _Rows(table, measured, _Checker(), ledger)
-        for constraint in terminal.progress(constraints, "Checking constraints", len(constraints)):
-            if result := rows.judge_constraint(constraint):
-                judgement.results.append(result)
-        for place, expectation in own.items():
-            try:
-                rows.judge_own(expectation, judgement)
-            except UsageError as error:
-                raise UsageError(f"validate.expectations.{place}: {error}") from None
+    rows = _Rows(table, measured, check, ledger)
+    for constraint in terminal.progress(constraints, "Checking constraints", len(constraints)):
+        if result := rows.judge_constraint(constraint):
+            judgement.results.append(result)
+    for place, expectation in own.items():
+        try:
+            rows.judge_own(expectation, judgement)
+        except UsageError as error:
+            raise UsageError(f"validate.expectations.{place}: {error}") from None
     return judgement
 
 
@@ -75,61 +70,11 @@ def judge_frame(
         return pd.concat(ledger.findings(), ignore_index=True)
 
 
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Keeps Great Expectations from reporting usage, and from writing to the terminal."""
-    os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    with warnings.catch_warnings():
-        if not terminal.verbose():
-            warnings.simplefilter("ignore")
-            logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
-        yield
-
-
-class _Checker:
-    def __init__(self) -> None:
-        import great_expectations as gx
-        from great_expectations.data_context.types.base import ProgressBarsConfig
-
-        context = gx.get_context(mode="ephemeral")
-        context.variables.progress_bars = ProgressBarsConfig(globally=False)
-        asset = context.data_sources.add_pandas("measurements").add_dataframe_asset("samples")
-        self._definition = asset.add_batch_definition_whole_dataframe("all")
-
-    def check(self, frame: pd.DataFrame, name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The `result` of one expectation, with `success` added."""
-        batch = self._definition.get_batch({"dataframe": frame})
-        outcome = batch.validate(_expectation(name, kwargs), result_format=_RESULT_FORMAT)
-        info = outcome.exception_info or {}
-        for problem in (info, *info.values()):
-            if hasattr(problem, "get") and problem.get("raised_exception"):
-                raise UsageError(
-                    f"{name} could not run: {problem['exception_message']}. Check that its "
-                    "arguments suit the column's type."
-                )
-        return {**outcome.result, "success": bool(outcome.success)}
-
-
-def _expectation(name: str, kwargs: dict[str, Any]) -> Any:
-    from great_expectations.expectations import registry
-
-    if name not in (names := registry.list_registered_expectation_implementations()):
-        raise unknown("expectation", name, sorted(names))
-    implementation = registry.get_expectation_impl(name)
-    for key in kwargs:
-        if key not in implementation.__fields__:
-            raise unknown(f"argument of {name}", key, implementation.__fields__)
-    try:
-        return implementation(**kwargs)
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{name} has wrong arguments: {' '.join(str(error).split())}") from None
-
-
 @dataclass
 class _Rows:
     table: ChunkedTable
     among: np.ndarray
-    checker: _Checker
+    check: Checker
     ledger: Ledger
 
     def judge_constraint(self, rule: Constraint) -> ExpectationResult | None:
@@ -142,27 +87,28 @@ class _Rows:
             kwargs = {"column": rule.column, "min_value": rule.min, "max_value": rule.max}
         else:
             return None
-        evaluated, failures, extremes = 0, [], []
-        for frame in self._numbers_for(rule):
-            found = self.checker.check(frame, name, kwargs).get("unexpected_index_list") or []
-            if frame[rule.column].hasnans:  # Range checks let nulls pass.
-                null = "expect_column_values_to_not_be_null", {"column": rule.column}
-                found += self.checker.check(frame, *null)["unexpected_index_list"]
-            failures.append(np.unique(np.array(found, np.int64)))
-            values = frame[rule.column].to_numpy()
-            if len(values := values[np.isfinite(values)]):
-                extremes += [values.min(), values.max()]
-            evaluated += len(frame)
-        if not evaluated:
+        sizes, extremes = [], []
+
+        def checks() -> Iterator[Check]:
+            for frame in self._numbers_for(rule):
+                yield Check(frame, name, kwargs)
+                if frame[rule.column].hasnans:  # Range checks let nulls pass.
+                    yield Check(frame, _NOT_NULL, {"column": rule.column})
+                values = frame[rule.column].to_numpy()
+                if len(values := values[np.isfinite(values)]):
+                    extremes.extend([values.min(), values.max()])
+                sizes.append(len(frame))
+
+        if not (failures := [checked.failing for checked in self.check(checks())]):
             return None
-        failing = np.concatenate(failures)
+        failing = np.unique(np.concatenate(failures))
         for row, record in self.table.records(failing):
             self.ledger.add(row, rule.finding(record))
         return {
             **self._result(name, kwargs, rule.code, failing, [rule.column]),
             "when": rule.when,
-            "evaluated": evaluated,
-            "observed": _plain([min(extremes), max(extremes)]) if extremes else None,
+            "evaluated": sum(sizes),
+            "observed": plain([min(extremes), max(extremes)]) if extremes else None,
         }
 
     def judge_own(self, rule: Expectation, judgement: Judgement) -> None:
@@ -202,41 +148,40 @@ class _Rows:
 
     def _outcome(self, rule: Expectation) -> tuple[bool, np.ndarray, Any]:
         """Whether it holds, the rows that fail it, and the value observed."""
+        results = list(self.check(Check(one, rule.type, rule.kwargs) for one in self._shown(rule)))
+        success, failing = results[0].success, np.concatenate([one.failing for one in results])
+        if len(results) > 1:
+            judged = sum(one.judged for one in results)
+            passed = judged - sum(one.unexpected for one in results)
+            success = not judged or passed / judged >= float(rule.kwargs.get("mostly", 1))
+        return success, failing, results[0].observed
+
+    def _shown(self, rule: Expectation) -> Iterator[pd.DataFrame]:
+        """The columns that it names: in chunks if it judges each row alone, and otherwise whole."""
         named = {*columns_of(rule), *condition_words(rule)}
         columns = [name for name in self.table.columns if name in named]
         # A condition may compare each row with all the others, as in `notes > notes.mean()`.
         is_by_row = _BY_ROW.fullmatch(rule.type) and not rule.kwargs.get("row_condition")
         at_once = _CHUNKS_AT_ONCE if is_by_row else len(self.table.chunks)
-        results, failures = [], []
         for frame in self.table.frames(columns, self.among, at_once):
             # Great Expectations mishandles pandas' own null, but knows NaN and None.
             given: dict[str, object] = {name: _with_numpy_nulls(frame[name]) for name in columns}
             if _OF_THE_TABLE.match(rule.type):
                 blank = np.broadcast_to(False, len(frame))
                 given = {name: given.get(name, blank) for name in self.table.columns}
-            shown = pd.DataFrame(given, frame.index, copy=False)
-            results.append(result := self.checker.check(shown, rule.type, rule.kwargs))
-            failures.append(
-                np.sort(np.array(result.pop("unexpected_index_list", 0) or (), np.int64))
-            )
-        success, failing = results[0]["success"], np.concatenate(failures)
-        if len(results) > 1:
-            judged = sum(one["element_count"] - (one.get("missing_count") or 0) for one in results)
-            passed = judged - sum(one["unexpected_count"] or 0 for one in results)
-            success = not judged or passed / judged >= float(rule.kwargs.get("mostly", 1))
-        return success, failing, _plain(results[0].get("observed_value"))
+            yield pd.DataFrame(given, frame.index, copy=False)
 
     def _result(
         self, name: str, kwargs: dict[str, Any], code: str, failing: np.ndarray, columns: list[str]
     ) -> ExpectationResult:
         shown = [column for column in ("id", *columns[:1]) if column in self.table]
         examples: list[Example] = [
-            {"id": values["id"], "value": _plain(values.get(columns[0])) if columns else None}
+            {"id": values["id"], "value": plain(values.get(columns[0])) if columns else None}
             for _, values in self.table.records(failing[:_EXAMPLES], shown)
         ]
         return {
             "type": name,
-            "kwargs": _plain(kwargs),
+            "kwargs": plain(kwargs),
             "code": code,
             "severity": self.ledger.severity(code),
             "when": None,
@@ -255,9 +200,3 @@ def _with_numpy_nulls(column: pd.Series) -> pd.Series:
         return column.astype("int64")
     # As floats, whole numbers would print with a decimal point, and long ones would lose digits.
     return column.astype(object).where(column.notna(), None)
-
-
-def _plain(value: Any) -> Any:
-    """As JSON holds it, with null for what is not a finite number."""
-    text = json.dumps(value, default=lambda other: getattr(other, "tolist", other.__str__)())
-    return json.loads(text, parse_constant=lambda _: None)

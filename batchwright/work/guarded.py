@@ -1,35 +1,26 @@
 """Runs calls in child processes, so that a sample which crashes or hangs a decoder is found."""
 
-import multiprocessing
-import os
 import signal
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextvars import ContextVar
-from importlib import import_module
-from multiprocessing.context import ForkServerContext
-from multiprocessing.synchronize import RLock
-from multiprocessing.util import get_temp_dir
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from pebble import ProcessExpired, ProcessPool
+from pebble import ProcessExpired
 
 from batchwright.errors import MachineError, Rejected
-from batchwright.work.lifetime import end_with
-from batchwright.work.machine import socket_folder
+from batchwright.work.pool import OwnPool, WorkerPool
 
+T = TypeVar("T")
 Call = Callable[[], object]
 # Any other signal comes from outside. A bus error is a mapped file that the machine failed to read.
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 _TICK_SECONDS, _SUSPENSION_SECONDS = 0.25, 1.0
 _TRIES_AFTER_A_KILL = 3
-_PRELOADED = "batchwright.work.preloading"
-PRELOADS = (_PRELOADED, __name__)
-_LIMIT = ContextVar("limit", default=0)
-"""The seconds that a call may take, while a worker makes one."""
+_CLOCK_STEP_SECONDS = 0.01
 
 
 class DecoderFailed(Rejected):
@@ -42,73 +33,54 @@ class Done(NamedTuple):
     seconds: float
 
 
-def _prepare_worker(variables: dict[str, str]) -> None:
-    os.environ.update(variables)  # The fork server may be older than our stage.
-    import_module(_PRELOADED)  # The program may have started the fork server before we did.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    if (parent := multiprocessing.parent_process()) and parent.pid:
-        end_with(parent.pid)
+@dataclass
+class _Clock:
+    limit: int = 0
+    """The seconds that a call may take, while a worker makes one."""
+    started: float = 0
+
+    def start(self, limit: int) -> None:
+        self.limit, self.started = limit, time.monotonic()
+        signal.alarm(limit)  # Unhandled, so that it ends compiled code too.
 
 
-def choose_socket_folder(folder: str | None) -> None:
-    """multiprocessing keeps its sockets in the first temporary folder that it is given."""
-    usual, tempfile.tempdir = tempfile.tempdir, folder
-    try:
-        get_temp_dir()
-    finally:
-        tempfile.tempdir = usual
+_clock = _Clock()
 
 
 def restart_clock() -> None:
     """Gives a worker's call its whole time limit again, as for each sample of a partition."""
-    if limit := _LIMIT.get():
-        signal.alarm(limit)
+    # Asking the system each time would cost as much as a short record does.
+    if _clock.limit and time.monotonic() - _clock.started > _CLOCK_STEP_SECONDS:
+        _clock.start(_clock.limit)
+
+
+def outcome_of(call: Callable[[], T]) -> T | Rejected:
+    """What it returns, or the `Rejected` that it raises. It gets the whole time limit."""
+    restart_clock()
+    try:
+        return call()
+    except Rejected as rejection:
+        return Rejected(rejection.code, rejection.message)
 
 
 def _make_calls(calls: Sequence[Call], limit: int) -> Done:
-    outcomes, started = [], time.perf_counter()
-    outside = _LIMIT.set(limit)
+    started = time.perf_counter()
+    _clock.start(limit)
     try:
-        for call in calls:
-            signal.alarm(limit)  # Unhandled, so that it ends compiled code too.
-            try:
-                outcomes.append(call())
-            except Rejected as rejection:
-                outcomes.append(Rejected(rejection.code, rejection.message))
+        return Done(list(map(outcome_of, calls)), time.perf_counter() - started)
     finally:
-        signal.alarm(0)
-        _LIMIT.reset(outside)
-    return Done(outcomes, time.perf_counter() - started)
-
-
-class _KeepingLocks(ForkServerContext):
-    """Pebble drops its locks before it ends the workers, and one still starting opens them."""
-
-    def __init__(self) -> None:
-        self.locks: list[RLock] = []
-
-    def RLock(self) -> RLock:
-        self.locks.append(lock := super().RLock())
-        return lock
+        _clock.start(0)
 
 
 class LocalWorkers:
-    """`limit` is the seconds that one call may take."""
+    """`limit` is the seconds that one call may take, or 0. They close the `pool` that they get."""
 
-    def __init__(self, count: int, limit: int) -> None:
-        self.count, self._limit = count, limit
-        choose_socket_folder(socket_folder())
-        # Plain fork would copy locks that pyarrow's and our own threads hold.
-        self._context = context = _KeepingLocks()
-        context.set_forkserver_preload(list(PRELOADS))
-        ours = {key: text for key, text in os.environ.items() if key.startswith("BATCHWRIGHT_")}
-        self._pool = ProcessPool(
-            count, initializer=_prepare_worker, initargs=[ours], context=context
-        )
+    def __init__(self, count: int, limit: int, pool: WorkerPool | None = None) -> None:
+        self.count, self._limit, self._pool = count, limit, pool or OwnPool(count)
 
     def submit(self, calls: Sequence[Call]) -> Future[Done]:
         try:
-            return self._pool.schedule(_make_calls, [calls, self._limit])
+            return self._pool.submit(partial(_make_calls, calls, self._limit))
         except RuntimeError as error:  # The pool broke after the last result, as in a shutdown.
             raise _lost(error) from error
 
@@ -127,9 +99,7 @@ class LocalWorkers:
         return Done(outcomes, time.perf_counter() - started)
 
     def close(self) -> None:
-        self._pool.stop()
-        self._pool.join()
-        self._context.locks.clear()
+        self._pool.close()
 
     def _alone(self, call: Call, deaths: list[int]) -> object:
         """Repeats one call until it returns, or its deaths show whose fault they are."""

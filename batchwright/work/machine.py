@@ -7,6 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+ONE_THREAD = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+"""For workers. There is one for each core, and results must not depend on thread counts."""
 # A socket's path may have 103 bytes on macOS and 107 on Linux, and ours add about 35.
 _LONGEST_SOCKET_FOLDER = 64
 

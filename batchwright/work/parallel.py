@@ -38,7 +38,7 @@ class Workload:
     root: Path
     """The folder at which the `files` of samples start."""
     seconds: int
-    """How long one call may take."""
+    """How long one call may take, or 0 for no limit."""
     shared_paths: Sequence[Path]
     """What every worker of a cluster must be able to see."""
     kind: str | None = None
@@ -73,6 +73,13 @@ def worker_count() -> int:
     if not given.isdecimal() or int(given) < 1:
         raise UsageError(f"{WORKERS_VARIABLE} is {given!r}. Set it to a whole number from 1 up.")
     return int(given)
+
+
+def has_standing_workers() -> bool:
+    """Whether a run's pool or a cluster is there, so that no process need be started."""
+    from batchwright.work.shared_pool import POOL_VARIABLE
+
+    return any(map(os.environ.get, (POOL_VARIABLE, SCHEDULER_VARIABLE)))
 
 
 def run_jobs(jobs: Iterable[Job[T]], workload: Workload) -> Generator[list[Job[T]]]:
@@ -196,5 +203,7 @@ def _start_workers(workload: Workload) -> LocalWorkers | ClusterWorkers:
 
         return ClusterWorkers(address, workload.seconds, workload.shared_paths, workload.kind)
     from batchwright.work.guarded import LocalWorkers
+    from batchwright.work.shared_pool import BorrowedPool
 
-    return LocalWorkers(worker_count(), workload.seconds)
+    count = worker_count()
+    return LocalWorkers(count, workload.seconds, BorrowedPool.of_the_run(count))

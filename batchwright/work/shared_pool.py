@@ -1,31 +1,167 @@
-"""Lets all the stages of a run fork their workers from one process, which imports only once.
+"""One pool of workers for a whole run, so that they import and load things only once.
 
-Each stage still has workers of its own. So they end with it, however it ends, and what they hold in
-memory is freed before the next stage starts.
+A process keeps the pool, and lends it to one borrower at a time over a socket. If a borrower leaves
+work unfinished, as a killed stage does, the workers are ended and the next borrower gets new ones.
+Calls and results pass through the keeper as bytes, so it imports none of their libraries.
 """
 
-import multiprocessing
-from collections.abc import Iterable
-from multiprocessing import forkserver
-from types import MethodType
-from typing import cast
+import gc
+import os
+import pickle
+import signal
+import socket
+import threading
+import traceback
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import count as numbers
+from multiprocessing.connection import Client, Connection
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from batchwright.work.guarded import PRELOADS, choose_socket_folder
+from batchwright.work.lifetime import end_with
+from batchwright.work.machine import ONE_THREAD
+from batchwright.work.pool import OwnPool, choose_socket_folder
+
+T = TypeVar("T")
+POOL_VARIABLE = "BATCHWRIGHT_POOL_SOCKET"
 
 
-def keep_worker_parent(folder: str, modules: Iterable[str]) -> None:
-    """Starts it, unless it is running. Its socket goes in `folder`, and it ends with its users."""
-    choose_socket_folder(folder)
-    multiprocessing.get_context("forkserver").set_forkserver_preload(
-        [*PRELOADS, "pyarrow.parquet", *modules]
-    )
-    forkserver.ensure_running()
+class BorrowedPool:
+    """Its workers take on the borrower's folder and environment."""
+
+    def __init__(self, connection: Connection, count: int) -> None:
+        self._connection, self._numbers = connection, numbers()
+        self._waiting: dict[int, Future[Any]] = {}
+        self._is_lost = False
+        connection.send((count, pickle.dumps((Path.cwd(), dict(os.environ), uuid.uuid4()))))
+        self._receiver = threading.Thread(target=self._receive, daemon=True)
+        self._receiver.start()
+
+    @classmethod
+    def of_the_run(cls, count: int) -> Self | None:
+        """None outside a flow run, or if the keeper is gone."""
+        if address := os.environ.get(POOL_VARIABLE):
+            with suppress(OSError):
+                return cls(Client(address, "AF_UNIX"), count)
+        return None
+
+    def submit(self, call: Callable[[], T]) -> Future[T]:
+        number, pickled = next(self._numbers), pickle.dumps(call, 5)
+        future = self._waiting[number] = Future[T]()
+        with suppress(OSError):
+            self._connection.send((number, pickled))
+            if not self._is_lost:
+                return future
+        raise BrokenProcessPool("the pool has ended")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._connection.send(None)
+        self._receiver.join()
+        self._connection.close()
+
+    def _receive(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                number, pickled = self._connection.recv()
+                _settle(self._waiting.pop(number), pickled)
+        self._is_lost = True
+        for future in list(self._waiting.values()):
+            future.set_exception(BrokenProcessPool("the pool has ended"))
 
 
-def use_kept_worker_parent() -> None:
-    """For a fork of the process that keeps it.
+def _settle(future: Future[Any], pickled: bytes) -> None:
+    try:
+        result, error = pickle.loads(pickled)
+    except Exception as unreadable:
+        result, error = None, unreadable
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
 
-    multiprocessing would check on it with `waitpid`, which only that process may call.
-    """
-    server = cast(MethodType, forkserver.ensure_running).__self__
-    vars(server)["ensure_running"] = lambda: None
+
+def _work(loan: bytes, pickled: bytes) -> bytes:
+    _begin(loan)
+    try:
+        return pickle.dumps((pickle.loads(pickled)(), None), 5)
+    except Exception as error:
+        error.add_note(f"In a worker: {traceback.format_exc()}")
+        return pickle.dumps((None, error))
+
+
+@lru_cache(1)
+def _begin(loan: bytes) -> None:
+    from batchwright.sources.paths import forget_listings
+
+    folder, environment, _ = pickle.loads(loan)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment, **ONE_THREAD)
+    forget_listings()
+
+
+class _Keeper:
+    def __init__(self, preloads: Sequence[str]) -> None:
+        self._preloads, self._lock = preloads, threading.Lock()
+        self._idle: dict[int, OwnPool] = {}
+        """By the number of workers."""
+
+    def prepare(self, count: int) -> None:
+        self._keep(count, self._take(count))
+
+    def lend(self, connection: Connection) -> None:
+        with connection, suppress(EOFError, OSError):
+            count, loan = connection.recv()
+            pool, unfinished, sending = self._take(count), set[int](), threading.Lock()
+
+            def answer(number: int, done: Future[bytes]) -> None:
+                unfinished.discard(number)
+                error = done.exception()
+                with sending, suppress(OSError):
+                    pickled = pickle.dumps((None, error)) if error else done.result()
+                    connection.send((number, pickled))
+
+            with suppress(EOFError, OSError, RuntimeError):  # A broken pool takes no more.
+                for number, pickled in iter(connection.recv, None):
+                    unfinished.add(number)
+                    future = pool.submit(partial(_work, loan, pickled))
+                    future.add_done_callback(partial(answer, number))
+            if unfinished:
+                pool.close()
+            else:
+                self._keep(count, pool)
+
+    def _take(self, count: int) -> OwnPool:
+        with self._lock:
+            if idle := self._idle.pop(count, None):
+                if idle.start():
+                    return idle
+                idle.close()
+            (pool := OwnPool(count, self._preloads)).start()
+            return pool
+
+    def _keep(self, count: int, pool: OwnPool) -> None:
+        with self._lock:
+            if self._idle.setdefault(count, pool) is not pool:  # A stage had borrowed twice.
+                pool.close()
+
+
+def keep_pool(descriptor: str, flow: str, count: str, *preloads: str) -> None:
+    """Serves the socket with that descriptor. It starts `count` workers before it is asked."""
+    end_with(int(flow))
+    gc.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the stage ends, and so its work.
+    listener, keeper = socket.socket(fileno=int(descriptor)), _Keeper([__name__, *preloads])
+    os.chdir(folder := Path(listener.getsockname()).parent)  # It lasts as long as we do.
+    choose_socket_folder(str(folder))
+    if int(count):
+        keeper.prepare(int(count))
+    while True:
+        connection = Connection(listener.accept()[0].detach())
+        threading.Thread(target=keeper.lend, args=[connection], daemon=True).start()

@@ -13,7 +13,7 @@ from pathlib import Path
 from batchwright.atomic import write_atomically
 from batchwright.errors import UsageError
 from batchwright.sources.folders import RELEASED_STATES
-from batchwright.sources.paths import given_path
+from batchwright.sources.paths import expanded, given_path
 from batchwright.workspace.locking import locked
 
 
@@ -96,13 +96,7 @@ class Workspace:
 
     def resolve(self, setting: str) -> Path:
         """The place that a path or a URL in params.yaml means. It may lead into an archive."""
-        is_at_home = str(setting).partition("/")[0] == "~"
-        return given_path(self.home + str(setting)[1:] if is_at_home else setting, self.root)
-
-
-def expanded(path: str | os.PathLike[str]) -> Path:
-    """With `~` replaced. Path.expanduser raises on a slip such as `~midi`, which names no user."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+        return given_path(setting, self.root, self.home)
 
 
 def scripts_folder() -> str:

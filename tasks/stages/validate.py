@@ -3,15 +3,18 @@
 It succeeds whatever the verdict, so that a failed dataset still has its findings.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from batchwright.context import Context
+from batchwright.findings import Constraint
 from batchwright.kinds.base import Kind, kind_of
 from batchwright.kinds.partitioned import PartitionedKind, does_many
+from batchwright.settings import Expectation
 from batchwright.store.array_files import ArrayWriter
 from batchwright.store.documents import Summary
 from batchwright.store.hashing import write_json
@@ -19,12 +22,17 @@ from batchwright.store.manifest import count_samples, partition_rows, read_parti
 from batchwright.store.measured import MeasuredColumns
 from batchwright.store.table import FINDINGS, SAMPLES, arrow_table, write_pieces, write_table
 from batchwright.validation.against import report_benchmark_leaks
+from batchwright.validation.checker import check_here, checking_in_workers
+from batchwright.validation.chunked_table import ChunkedTable
 from batchwright.validation.collecting import CONTENT, LISTED, MEASURED, flags
 from batchwright.validation.judge import judge
+from batchwright.validation.judgement import Judgement
+from batchwright.validation.ledger import Ledger
 from batchwright.validation.links import LINKS
 from batchwright.validation.pictures import write_histogram, write_thumbnails
 from batchwright.validation.splitting import Review
 from batchwright.validation.validator import Relate, Validated, Validator, at_once
+from batchwright.work.parallel import has_standing_workers
 from batchwright.work.partitions import STATES, Partitions
 
 
@@ -39,7 +47,7 @@ def run(context: Context, folder: Path) -> Summary:
         compare=_own_hook(context, "compare"),
         review=_own_hook(context, "review"),
         comparisons=kind.comparisons(context),
-        judge=judge,
+        judge=partial(_judge, context),
         name=context.name,
         read_input=lambda setting: context.input(setting).read_bytes(),
         # Its own context, so that the kind's warnings about our samples are not repeated.
@@ -51,6 +59,21 @@ def run(context: Context, folder: Path) -> Summary:
     with validator.validated(listed, total, partial(_measured, context)) as validated:
         _write(validated, context, folder)
     return {"metrics": {key: validated.verdict[key] for key in ("read", "accepted", "rejected")}}
+
+
+def _judge(
+    context: Context,
+    table: ChunkedTable,
+    among: np.ndarray,
+    constraints: Sequence[Constraint],
+    own: Mapping[int, Expectation],
+    ledger: Ledger,
+) -> Judgement:
+    # Starting workers would take longer than judging one chunk does.
+    is_shared_out = len(table.chunks) > 1 or has_standing_workers()
+    checking = checking_in_workers(context.workload()) if is_shared_out else nullcontext(check_here)
+    with checking as check:
+        return judge(table, among, constraints, own, ledger, check)
 
 
 def _relate(context: Context) -> Relate:

@@ -1,13 +1,17 @@
 import re
 import subprocess
 import sys
+from itertools import product
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from batchwright import __version__
 from batchwright.cli import COMMANDS
 from batchwright.stages import STAGES
 from batchwright.workspace.params import read_yaml
+from tests.support import REPOSITORY
 from tests.support.commands import call
 from tests.support.texts import write_texts
 
@@ -159,3 +163,17 @@ def test_completion_is_installed_in_the_home_folder(cli, tmp_path, monkeypatch):
     cli("--install-completion", "--shell", "bash")
     (script,) = tmp_path.rglob("completions/batchwright")
     assert "--workers" in script.read_text() and str(script) in (tmp_path / ".bashrc").read_text()
+
+
+def test_add_does_not_send_the_user_to_a_run_that_is_sure_to_stop(cli, tmp_path):
+    cli("init")
+    demo = REPOSITORY / "data" / "demo"
+    assert cli("add", "sound", demo / "change").endswith("Next: batchwright run sound\n")
+    for number, folder in product(range(3), ("A", "B", "label")):
+        (tmp_path / "pairs" / folder).mkdir(parents=True, exist_ok=True)
+        levels = np.resize(np.array([0, 7, 90], np.uint8), (32, 32))
+        Image.fromarray(levels).save(tmp_path / "pairs" / folder / f"{number}.png")
+    (tmp_path / "a.jsonl").write_text('{"prompt": "Q", "completion": "A"}\n')
+    for words in (["pairs", "pairs"], ["chats", "a.jsonl", "--set", "tokenizer=a.jsonl"]):
+        *_, warning, step = cli("add", *words).splitlines()
+        assert "cannot be built yet" in warning and step == f"Then: batchwright run {words[0]}"

@@ -26,7 +26,8 @@ import os, sys
 from batchwright import cli
 from batchwright.tasks import forking
 
-forking._OPEN.set({forking.SOCKET_VARIABLE: os.environ.pop(forking.SOCKET_VARIABLE)})
+names = forking.SOCKET_VARIABLE, forking.POOL_VARIABLE
+forking._OPEN.set({name: os.environ.pop(name) for name in names})
 sys.exit(cli.main(["run", *sys.argv[1:]]))
 """
 RUN_WITH_SHARED_FORKS = ("python", "-c", _RUN)

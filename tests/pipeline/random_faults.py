@@ -131,8 +131,8 @@ class Scenario:
 
     def kill_stage(self, pid, rng):
         """Its command, or the fork that does its work."""
-        word = rng.choice(("batchwright-stage", "batchwright.tasks.forking"))
-        return self.kill_first(pid, word, rng.uniform(0, 0.1), is_fork=word.endswith("forking"))
+        word = rng.choice(("batchwright-stage", "serve_stages"))
+        return self.kill_first(pid, word, rng.uniform(0, 0.1), is_fork=word == "serve_stages")
 
     def kill_worker(self, pid, rng):
         return self.kill_first(pid, "multiprocessing.forkserver", 0, is_fork=True)

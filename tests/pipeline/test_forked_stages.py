@@ -1,6 +1,7 @@
-"""A stage that the flow has forked ends as its own process would."""
+"""A stage that the flow has forked ends as its own process would, and shares the run's workers."""
 
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -26,19 +27,20 @@ def earlier():
     return psutil.Process().children()
 
 
-def forking_process(earlier):
+def serving(function, earlier):
     def found():
         for child in psutil.Process().children():
             with suppress(psutil.Error):  # Other tests' children come and go.
-                if "batchwright.tasks.forking" in child.cmdline() and child not in earlier:
+                if function in " ".join(child.cmdline()) and child not in earlier:
                     return child
 
     return eventually(found, 60)
 
 
-def worker_parent(parent):
-    (found,) = [c for c in parent.children() if "forkserver" in " ".join(c.cmdline())]
-    return found
+def pooled_workers(earlier):
+    children = serving("keep_pool", earlier).children()
+    (parent,) = [child for child in children if "forkserver" in " ".join(child.cmdline())]
+    return parent.children()
 
 
 def has_ended(process):
@@ -53,9 +55,7 @@ def test_a_fork_and_its_command_end_together(root, earlier):
         (log := root / "raw.log").unlink(missing_ok=True)
         command = start(root, "batchwright-stage", "validate", "t", **forking)
         eventually(log.exists)
-        parent = forking_process(earlier)
-        (fork,) = [child for child in parent.children() if child.cmdline() == parent.cmdline()]
-        workers = worker_parent(parent).children()
+        (fork,), workers = serving("serve_stages", earlier).children(), pooled_workers(earlier)
         assert workers
         return command, fork, workers
 
@@ -71,23 +71,24 @@ def test_a_fork_and_its_command_end_together(root, earlier):
         eventually(lambda: all(map(has_ended, [fork, *workers])), 60)
 
 
-def test_stages_share_one_parent_of_workers_and_get_another_if_it_is_killed(root, earlier):
+def test_stages_share_their_workers_and_get_others_if_those_are_killed(root, earlier):
     def validate_another(name):
         write_texts(root / "raw", {name: name})
         for stage in ("manifest", "validate"):
             call(root, "batchwright-stage", stage, "t", **forking)
         assert name in decoded(root)
-        return worker_parent(forking_process(earlier))
+        return set(pooled_workers(earlier))
 
     (root / "raw.block").unlink()
     with forking_stages() as forking:
         first = validate_another("a.txt")
-        assert first == validate_another("b.txt")
-        first.kill()
-        eventually(lambda: has_ended(first))
+        assert first and first == validate_another("b.txt")
+        for worker in first:
+            worker.kill()
+        eventually(lambda: all(map(has_ended, first)))
         second = validate_another("c.txt")
-        assert second != first
-    eventually(lambda: has_ended(second), 60)
+        assert second and not second & first
+    eventually(lambda: all(map(has_ended, second)), 60)
 
 
 def test_a_mistake_keeps_its_status_and_message(root):
@@ -96,9 +97,12 @@ def test_a_mistake_keeps_its_status_and_message(root):
     assert "Unknown dataset 'nothing'" in result.stderr
 
 
-def test_a_stage_runs_by_itself_once_the_forking_process_is_lost(root, earlier):
+def test_a_stage_runs_by_itself_once_those_processes_are_lost(root, earlier):
+    (root / "raw.block").unlink()
     with forking_stages() as forking:
-        (lost := forking_process(earlier)).kill()
-        eventually(lambda: has_ended(lost))
-        call(root, "batchwright-stage", "manifest", "t", **forking)
-    assert (root / "data/built/t/manifest/samples.parquet").exists()
+        for function in ("serve_stages", "keep_pool"):
+            (lost := serving(function, earlier)).kill()
+            eventually(partial(has_ended, lost))
+        for stage in ("manifest", "validate"):
+            call(root, "batchwright-stage", stage, "t", **forking)
+    assert (root / "data/built/t/validate/verdict.json").exists()

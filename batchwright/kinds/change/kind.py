@@ -77,9 +77,9 @@ class ChangeKind(Kind[ChangeSettings, SceneSpec, Measured]):
         return scan.scan(listing, scan.find_layout(listing))
 
     def measure(self, sample: Sample[SceneSpec], context: ChangeContext) -> Measurement[Measured]:
-        from batchwright.kinds.change.measure import measure_scene
+        from batchwright.kinds.change.measure import measure
 
-        return measure_scene(sample, context.root, context.settings)
+        return measure(sample, context.root, context.settings)
 
     def compare(self, table: pd.DataFrame, context: ChangeContext) -> None:
         checks.compare(table, context.settings)

@@ -32,7 +32,7 @@ _FILLS = (*_COULD_BE_GROUND, -999, -9999, -10000, -99999, -32767, -32768)
 _HUGE = 1e30
 
 
-def measure_scene(
+def measure(
     sample: Sample[SceneSpec], root: Path, settings: ChangeSettings
 ) -> Measurement[Measured]:
     with gdal():

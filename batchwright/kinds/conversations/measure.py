@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,7 +41,7 @@ Measured = tuple[str, int, bytes, list[int], list[PlannedVisual]]
 These are plain tuples, which are the quickest to unpickle.
 """
 FINAL_CODES = frozenset(code.name for code in CODES if code.final)
-_RECORDS_AT_ONCE = 256
+_RECORDS_AT_ONCE = 1024
 
 
 class _Identity(NamedTuple):
@@ -92,7 +93,7 @@ def measure(sample: Sample[Record], context: Step) -> Measurement[Measured]:
 def measure_many(
     samples: Sequence[Sample[Record]], context: Step
 ) -> list[Measurement[Measured] | Rejected]:
-    from batchwright.work.guarded import restart_clock  # Training needs no pool of workers.
+    from batchwright.work.guarded import outcome_of, restart_clock  # Training needs no workers.
 
     encoder, early = encoder_of(context), context.early_parts
     keeps_pixels = context.all_settings.store == "pixels" and early.has_room()
@@ -112,14 +113,10 @@ def measure_many(
                 outcomes.append(bare[place])
                 seen.append({})
             else:
-                restart_clock()
                 digests = dict(zip(sample.files, sample.digests, strict=True))
-                try:
-                    encoded = encoder.encode(
-                        sample.spec, context.root, digests, keep if keeps_pixels else None
-                    )
-                except Rejected as fault:
-                    outcomes.append(Rejected(fault.code, fault.message))
+                arguments = sample.spec, context.root, digests, keep if keeps_pixels else None
+                if isinstance(encoded := outcome_of(partial(encoder.encode, *arguments)), Rejected):
+                    outcomes.append(encoded)
                     continue
                 outcomes.append(_measurement(sample.spec, encoder, encoded))
                 seen.append(encoded.seen)

@@ -18,12 +18,11 @@ from batchwright.similarity.melodies import HASHES, find_melodies, sign_melody, 
 from batchwright.store.hashing import digest_of
 
 _DIGEST_BYTES = 16
+_INTERVALS = 8  # A byte each, so that a run fills 64 bits.
 
 
 def sketch_of(score: Score) -> bytes:
     """On the default grid, so that datasets with different settings can be compared."""
-    from batchwright.kinds.midi.kernels.sketching import min_hashes
-
     notes = score.events.take(np.flatnonzero(score.events["kind"] == NOTE))
     if not len(notes):
         return b""
@@ -37,8 +36,18 @@ def sketch_of(score: Score) -> bytes:
     )
     voices = (notes["track"].astype(np.int64) << 8 | notes["channel"])[~drums]
     order = np.lexsort(((notes["tick"] << 7 | pitches)[~drums], voices))
-    signature = min_hashes(voices[order], pitches[~drums][order], HASHES)
-    return bytes.fromhex(digest) + signature.tobytes()
+    return bytes.fromhex(digest) + _min_hashes(voices[order], pitches[~drums][order])
+
+
+def _min_hashes(voices: np.ndarray, pitches: np.ndarray) -> bytes:
+    """Of the runs of intervals within each voice, or nothing if no voice has a whole run."""
+    from batchwright.similarity.kernels import least_hashes
+
+    if not len(starts := np.flatnonzero(voices[_INTERVALS:] == voices[:-_INTERVALS])):
+        return b""
+    intervals = (128 + np.diff(pitches)).astype(np.uint8)
+    run_at = np.ndarray(len(pitches) - _INTERVALS, ">u8", intervals, strides=1)
+    return least_hashes(run_at[starts].astype(np.uint64), HASHES).tobytes()
 
 
 def relate(sketches: Sequence[bytes], similarity: float) -> Iterator[Link]:

@@ -92,9 +92,9 @@ class MidiKind(Kind[MidiSettings, PieceSpec, np.ndarray]):
         return iter(samples)
 
     def measure(self, sample: Sample[PieceSpec], context: MidiContext) -> Measurement[np.ndarray]:
-        from batchwright.kinds.midi.measure import measure_sample
+        from batchwright.kinds.midi.measure import measure
 
-        return measure_sample(sample, context)
+        return measure(sample, context)
 
     def constraints(self, context: MidiContext) -> Sequence[Constraint]:
         settings = context.settings

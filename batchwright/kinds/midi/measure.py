@@ -12,7 +12,7 @@ from batchwright.kinds.midi import duplicates
 from batchwright.kinds.midi.scan import PieceSpec, read_sample
 from batchwright.kinds.midi.scores.defects import refuse_if_damaged
 from batchwright.kinds.midi.scores.reader import read_score
-from batchwright.kinds.midi.scores.score import BEND, METER, NOTE, Score, folded
+from batchwright.kinds.midi.scores.score import BEND, METER, NOTE, Score
 from batchwright.kinds.midi.scores.selection import select_tracks
 from batchwright.kinds.midi.tokens.encoder import encode_score
 from batchwright.kinds.midi.tokens.vocabulary import (
@@ -25,6 +25,7 @@ from batchwright.kinds.midi.tokens.vocabulary import (
     Vocabulary,
 )
 from batchwright.samples import Measurement, Sample
+from batchwright.spelling import folded
 
 if TYPE_CHECKING:
     from batchwright.kinds.midi.settings import MidiContext
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _NAMES_LISTED = 64
 
 
-def measure_sample(sample: Sample[PieceSpec], context: MidiContext) -> Measurement[np.ndarray]:
+def measure(sample: Sample[PieceSpec], context: MidiContext) -> Measurement[np.ndarray]:
     """Its data is the base ids of the tracks that the settings keep."""
     settings = context.settings
     limits, vocabulary, tracks = settings.limits.for_reading(), settings.vocabulary, settings.tracks

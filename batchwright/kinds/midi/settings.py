@@ -23,6 +23,7 @@ from batchwright.kinds.midi.tokens.vocabulary import (
 from batchwright.kinds.midi.windows.augmenting import Augmentation
 from batchwright.kinds.midi.windows.cutting import LEAST_RICH_ROOM, LEAST_ROOM, room_for
 from batchwright.settings import Section, added
+from batchwright.spelling import folded
 
 if TYPE_CHECKING:
     import numpy as np
@@ -310,7 +311,7 @@ class MidiSettings(common.Settings):
         tokens, names = self.tokens, list(self.tokens.track_names)
         if tokens.tracks:
             for name in (*self.tracks.given, *map(str, filter(is_plain_name, self.tracks.keep))):
-                names += [name] * (score.folded(name) not in map(score.folded, names))
+                names += [name] * (folded(name) not in map(score.folded, names))
         return cached_vocabulary(
             tokens.steps_per_quarter,
             tokens.sustain,

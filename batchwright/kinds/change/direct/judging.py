@@ -9,7 +9,7 @@ from batchwright.kinds.change import checks
 from batchwright.kinds.change.duplicates import comparisons, relate
 from batchwright.kinds.change.kind import KIND
 from batchwright.kinds.change.layouts.listing import SceneFiles
-from batchwright.kinds.change.measure import measure_scene
+from batchwright.kinds.change.measure import measure
 from batchwright.kinds.change.scenes.scene import Measured
 from batchwright.kinds.change.scenes.spec import SceneSpec
 from batchwright.samples import Accepted, Measurement, Sample
@@ -23,8 +23,8 @@ def judge_scenes(
     settings, codes = listing.settings, KIND.all_codes()
     measured: dict[int, Measurement] = {}
 
-    def measure(row: int, sample: Sample) -> Measurement:
-        measurement = measure_scene(sample, listing.root, settings)
+    def measure_and_keep(row: int, sample: Sample) -> Measurement:
+        measurement = measure(sample, listing.root, settings)
         measured[row] = replace(measurement, signatures={})
         return measurement
 
@@ -37,7 +37,7 @@ def judge_scenes(
         comparisons=comparisons(settings.split.footprints),
         review=lambda table: checks.review(table, settings, listing.warn),
         warn=listing.warn,
-    ).validate(samples, measure)
+    ).validate(samples, measure_and_keep)
     if verdict["failures"]:
         raise BatchwrightError(" ".join(verdict["failures"]))
     for (code, severity), same in findings.groupby(["code", "severity"]):

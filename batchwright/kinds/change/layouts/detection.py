@@ -131,3 +131,4 @@ def _infer_channels(specs: Sequence[SceneSpec], found: Detection) -> None:
         found.notes.append("Not every frame has RGB, so `channels` lists the bands that all share.")
     else:
         found.notes.append("The frames share no band. Set `channels`, and perhaps `sensors`.")
+        found.is_blocked = True

@@ -92,6 +92,7 @@ def _infer_encoding(specs: Sequence[SceneSpec], listing: SceneFiles, found: Dete
             f"The mask encoding is ambiguous: the masks hold {shown}, which could each mean "
             f"unchanged, changed or ignored. {DECLARE_MASK}. Until then, every mask is rejected."
         )
+        found.is_blocked = True
         return
     found.settings["mask.unchanged"] = list(encoding.unchanged)
     found.settings["mask.changed"] = list(encoding.changed)
@@ -154,6 +155,7 @@ def _describe_polygons(names: Sequence[str], listing: SceneFiles, found: Detecti
             found.notes.append(
                 f"{options.attribute} holds {', '.join(own[:_VALUES_NAMED])}. {DECLARE_MASK}."
             )
+            found.is_blocked = True
             return
         found.settings["mask.classes"] = dict(enumerate(["background", *own]))
         found.notes.append(

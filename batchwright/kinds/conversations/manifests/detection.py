@@ -75,6 +75,7 @@ def detect(source: Path, given: Mapping[str, object]) -> Detection | None:
     found.summary, found.splits = _summary(trial), trial.splits
     said = "".join(found.notes)  # A model that cannot be read has been reported already.
     found.notes[:0] = [note for note in trial.notes() if note not in said]
+    found.is_blocked = trial.is_blocked
     return found
 
 

@@ -42,6 +42,8 @@ class Trial:
         self.splits: set[str | None] = set()
         self.doubts: set[str] = set()
         """The codes found for keys that have two readings."""
+        self.is_blocked = False
+        """Whether `notes` has named something that will stop a run."""
         self._has_classes = False
         self._faults: list[Finding] = []
         self._readable: list[Sample[Record]] = []
@@ -70,6 +72,7 @@ class Trial:
                 "does. For a chat model, set text_prompts to chat."
             )
         faults = self._faults
+        self.is_blocked = 0 < self.count == len(faults)
         if missing := self.scan.media.missing():
             yield missing
             faults = [fault for fault in faults if fault.code != "unreadable_media"]
@@ -78,6 +81,7 @@ class Trial:
             yield from self._encoding_notes()
         allowed = self._settings.validation.max_rejected
         if not self.has_more and len(self._faults) > allowed * self.count:
+            self.is_blocked = True
             yield f"That is more than validate.max_rejected ({allowed:g}), so `run` will stop."
 
     def _note(self, sample: Sample[Record]) -> None:
@@ -99,6 +103,7 @@ class Trial:
         try:
             judge = Judge(self._settings, model_content(self._settings, given_path))
         except BatchwrightError as error:
+            self.is_blocked = True
             yield str(error)
             return
         faults, tried, deadline = [], 0, time.monotonic() + _SECONDS
@@ -111,6 +116,7 @@ class Trial:
             if time.monotonic() > deadline:
                 break
         self._faults += faults
+        self.is_blocked |= 0 < tried == len(faults)
         yield from self._refusals(faults, tried, "tried")
 
     def _refusals(self, faults: list[Finding], total: int, verb: str) -> Iterator[str]:

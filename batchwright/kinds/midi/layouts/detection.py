@@ -12,7 +12,7 @@ import numpy as np
 from batchwright.declaration import Detection
 from batchwright.errors import Rejected
 from batchwright.kinds.midi import scan
-from batchwright.kinds.midi.scores.score import NOTE, Limits, folded
+from batchwright.kinds.midi.scores.score import NOTE, Limits
 from batchwright.kinds.midi.settings import MidiSettings
 from batchwright.kinds.midi.tokens.vocabulary import STEPS_PER_QUARTER
 from batchwright.samples import SPLITS, Sample
@@ -20,6 +20,7 @@ from batchwright.settings import parse, value_at
 from batchwright.sources import archives
 from batchwright.sources.folders import is_litter
 from batchwright.sources.source import count_by_type, files_on_disk
+from batchwright.spelling import folded
 from batchwright.terminal import counted
 
 _CONTAINERS_PROBED, _INNER_PROBED, _MEMBERS_PROBED = 8, 2, 2000

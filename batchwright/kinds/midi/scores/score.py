@@ -1,8 +1,6 @@
 """A piece as one table of events in ticks: what the reader gives and the tokens are made from."""
 
-import unicodedata
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -96,12 +94,6 @@ class SymusicScore(Protocol):
     ticks_per_quarter: int
 
     def to(self, ttype: str) -> Any: ...
-
-
-@lru_cache(4096)
-def folded(text: str) -> str:
-    """The same for spellings that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def too_long(limits: Limits, in_seconds: bool = False) -> Rejected:

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from batchwright.kinds.midi.scores.score import BEND, NOTE, Score, folded
+from batchwright.kinds.midi.scores.score import BEND, NOTE, Score
+from batchwright.spelling import folded
 
 Choice = int | str
 """A program's number, `drums`, or a track's name in which `*` and `?` are wildcards."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchwright.display import Table
-from batchwright.kinds.midi.scores.score import folded
 from batchwright.kinds.midi.scores.selection import DRUM_CHOICE, Choice, name_matches
+from batchwright.spelling import folded
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from batchwright.bpe.table import MergeTable
 from batchwright.errors import UsageError, unknown
 from batchwright.findings import evaluate
 from batchwright.kinds.midi.checks import KEEPS_THE_SOUND
-from batchwright.kinds.midi.scores.score import Limits, Score, SymusicScore, folded
+from batchwright.kinds.midi.scores.score import Limits, Score, SymusicScore
 from batchwright.kinds.midi.scores.selection import Choice, select_tracks
 from batchwright.kinds.midi.tokens.pretrained import FILE_NAME, pretrained_file
 from batchwright.kinds.midi.tokens.vocabulary import (
@@ -34,6 +34,7 @@ from batchwright.kinds.midi.tokens.vocabulary import (
     Time,
     Vocabulary,
 )
+from batchwright.spelling import folded
 
 if TYPE_CHECKING:
     from pretty_midi import PrettyMIDI

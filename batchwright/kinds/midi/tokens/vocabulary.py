@@ -10,7 +10,8 @@ import numpy as np
 
 from batchwright.arguments import whole_number
 from batchwright.errors import UsageError, unknown
-from batchwright.kinds.midi.scores.score import SEMITONE, folded
+from batchwright.kinds.midi.scores.score import SEMITONE
+from batchwright.spelling import folded
 
 STRUCTURE = ("PAD", "EOS", "PHRASE_START", "PHRASE_END", "BAR_START", "BAR_END")
 PAD, EOS, PHRASE_START, PHRASE_END, BAR_START, BAR_END = range(len(STRUCTURE))

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from batchwright.errors import Rejected
-from batchwright.kinds.midi.scores.score import folded
 from batchwright.kinds.midi.tokens.controls import Player
 from batchwright.kinds.midi.tokens.keys import MAX_VOICES
 from batchwright.kinds.midi.tokens.vocabulary import MAX_COPIES, Vocabulary
+from batchwright.spelling import folded
 
 Voice = tuple[int, int, int]
 

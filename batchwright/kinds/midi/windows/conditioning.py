@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from batchwright.errors import UsageError
-from batchwright.kinds.midi.scores.score import folded
+from batchwright.spelling import folded
 from batchwright.terminal import counted
 
 if TYPE_CHECKING:
