@@ -311,7 +311,7 @@ class MidiSettings(common.Settings):
         tokens, names = self.tokens, list(self.tokens.track_names)
         if tokens.tracks:
             for name in (*self.tracks.given, *map(str, filter(is_plain_name, self.tracks.keep))):
-                names += [name] * (folded(name) not in map(score.folded, names))
+                names += [name] * (folded(name) not in map(folded, names))
         return cached_vocabulary(
             tokens.steps_per_quarter,
             tokens.sustain,
