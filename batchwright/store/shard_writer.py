@@ -40,7 +40,9 @@ def end_shards(keys: np.ndarray, nbytes: np.ndarray) -> np.ndarray:
     return drawn < (nbytes + PART.itemsize) / MEAN_SHARD_BYTES
 
 
-def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]]) -> WrittenShard:
+def write_shard(
+    folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray]], suffix: str = SUFFIX
+) -> WrittenShard:
     partial, records, checksums = folder / f"{uuid.uuid4().hex}.partial", bytearray(), bytearray()
     digest, md5 = hashlib.sha256(), hashlib.md5(usedforsecurity=False)
     with partial.open("wb", buffering=1 << 20) as file:
@@ -65,7 +67,7 @@ def write_shard(folder: Path, recipe: str, parts: Iterable[tuple[str, np.ndarray
         write((footer := np.frombuffer(records, PART)).tobytes())
         write(recipe.encode() + len(footer).to_bytes(_COUNT_BYTES, "little"))
     ordered = np.frombuffer(checksums, CHECKSUM)[np.lexsort((footer["key"], footer["offset"]))]
-    path = partial.replace(folder / f"{digest.hexdigest()}{SUFFIX}")
+    path = partial.replace(folder / f"{digest.hexdigest()}{suffix}")
     return WrittenShard(path, md5.hexdigest(), ordered.tobytes())
 
 

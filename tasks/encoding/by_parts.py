@@ -1,11 +1,17 @@
-"""For a kind that lists single parts: workers compute the missing ones, and the stage writes."""
+"""For a kind that lists single parts: the stage plans the shards, and workers compute the parts.
+
+A worker writes a whole shard of large parts, which would be costly to send back. Small parts are
+shared out singly, since one shard may hold all of them, and the stage writes those.
+"""
 
 import pickle
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
@@ -13,41 +19,55 @@ from batchwright import terminal
 from batchwright.chunks import batched
 from batchwright.context import Context
 from batchwright.kinds.base import kind_of
+from batchwright.samples import Part, Sample
 from batchwright.store.existing_shards import OldParts
-from batchwright.store.shard_writer import end_shards, write_shard
+from batchwright.store.shard_writer import SUFFIX, WrittenShard, end_shards, write_shard
 from batchwright.tasks.encoding.destination import Destination
+from batchwright.work.guarded import outcome_of
 from batchwright.work.measuring import failed_again
-from batchwright.work.parallel import Job, run_jobs
+from batchwright.work.parallel import CHUNK_BYTES, Job, run_jobs
 
-_Shard = dict[str, Path | None]
-"""By key, in order, the old shard that holds each part."""
+_LARGE_PART_BYTES = 32 << 10
+_UNCONFIRMED = ".unconfirmed"
+"""No run reuses a worker's shard until the stage has seen that its files stayed the same."""
+
+
+@dataclass
+class _Shard:
+    holders: dict[str, Path | None] = field(default_factory=dict)
+    """By key, in order, the old shard that holds each part."""
+    missing: int = 0
+    bytes_to_compute: int = 0
+
+    @property
+    def is_for_a_worker(self) -> bool:
+        return self.bytes_to_compute > self.missing * _LARGE_PART_BYTES
+
+    def parts(self, old: OldParts, made: Iterator[object]) -> Iterator[tuple[str, np.ndarray]]:
+        for key, holder in self.holders.items():
+            yield key, cast(np.ndarray, old.get(holder, key) if holder else next(made))
 
 
 def write_shards(context: Context, to: Destination) -> list[Path]:
+    def written(shard: _Shard) -> Path:
+        if shard.is_for_a_worker:
+            new = cast(WrittenShard, next(made))
+            return to.noted(new._replace(path=new.path.replace(new.path.with_suffix(SUFFIX))))
+        known = to.existing.shard_of(np.array(list(shard.holders), "S32"))
+        return known or to.noted(write_shard(to.folder, to.recipe, shard.parts(old, made)))
+
     old = OldParts()
     # Missing parts wait on disk, so that their total size is known before any is written.
     with tempfile.TemporaryFile(dir=context.workspace.local) as waiting:
         shards = _plan(context, to, old, waiting)
-        missing = sum(holder is None for shard in shards for holder in shard.values())
         waiting.seek(0)
-
-        def parts(shard: _Shard) -> Iterator[tuple[str, np.ndarray]]:
-            for key, holder in shard.items():
-                array = old.get(holder, key) if holder else None
-                yield key, next(arrays) if array is None else array
-
-        with closing(_computed(context, waiting, missing)) as arrays:
-            return [
-                to.existing.shard_of(np.array(list(shard), "S32"))
-                or to.noted(write_shard(to.folder, to.recipe, parts(shard)))
-                for shard in shards
-            ]
+        total = sum(shard.missing for shard in shards)
+        with closing(_outcomes(_jobs(shards, waiting, to), total, context)) as made:
+            return list(map(written, shards))
 
 
 def _plan(context: Context, to: Destination, old: OldParts, waiting: IO[bytes]) -> list[_Shard]:
-    shards: list[_Shard] = [{}]
-    seen: set[str] = set()
-    missing_bytes = 0
+    shards, seen, missing_bytes = [_Shard()], set[str](), 0
     listed = terminal.progress(kind_of(context).parts(context), f"{context.name}: planning shards")
     for parts in batched(listed, 1024, lambda part: part.nbytes):
         keys = np.array([part.key for part in parts], "S32")
@@ -56,29 +76,60 @@ def _plan(context: Context, to: Destination, old: OldParts, waiting: IO[bytes]) 
             if part.key in seen:
                 continue
             seen.add(part.key)
-            is_held = holder and old.get(holder, part.key) is not None
-            shards[-1][part.key] = holder if is_held else None
+            shard, is_held = shards[-1], holder and old.get(holder, part.key) is not None
+            shard.holders[part.key] = holder if is_held else None
             if is_last:
-                shards.append({})
+                shards.append(_Shard())
             if not is_held:
-                pickle.dump((part.content, part.sample, part.nbytes), waiting, 5)
+                pickle.dump(part, waiting, 5)
                 missing_bytes += part.nbytes
+                shard.missing += 1
+                shard.bytes_to_compute += part.nbytes * callable(part.content)
     to.check_space(missing_bytes)
-    return [shard for shard in shards if shard]
+    return [shard for shard in shards if shard.holders]
 
 
-def _computed(context: Context, waiting: IO[bytes], count: int) -> Generator[np.ndarray]:
-    def jobs() -> Iterator[Job[None]]:
-        for _ in range(count):
-            content, sample, nbytes = pickle.load(waiting)
-            if isinstance(content, np.ndarray):
-                yield Job(None, outcome=content, nbytes=nbytes)
+def _jobs(shards: Sequence[_Shard], waiting: IO[bytes], to: Destination) -> Iterator[Job[int]]:
+    """Each is tagged with its number of parts."""
+    for shard in shards:
+        parts: Iterator[Part] = (pickle.load(waiting) for _ in range(shard.missing))
+        if shard.is_for_a_worker:
+            call = partial(_write, to.folder, to.recipe, shard, every := list(parts))
+            yield Job(shard.missing, call, sample=_all_read(every), nbytes=CHUNK_BYTES)
+            continue
+        for part in parts:
+            if callable(part.content):
+                yield Job(1, part.content, sample=part.sample, nbytes=part.nbytes)
             else:
-                yield Job(None, content, sample=sample, nbytes=nbytes)
+                yield Job(1, outcome=part.content, nbytes=part.nbytes)
 
-    with closing(run_jobs(jobs(), context.workload())) as stream:
+
+def _all_read(parts: Sequence[Part]) -> Sample | None:
+    """One sample that stands for all those whose files the parts read."""
+    if not (samples := {part.sample.id: part.sample for part in parts if part.sample}):
+        return None
+    first, *others = samples
+    digests = {f: d for s in samples.values() for f, d in zip(s.files, s.digests, strict=True)}
+    name = f"{first}, or a sample up to {others[-1]}," if others else first
+    return Sample(name, list(digests), digests=list(digests.values()))
+
+
+def _outcomes(jobs: Iterable[Job[int]], total: int, context: Context) -> Generator[object]:
+    with closing(run_jobs(jobs, context.workload())) as stream:
         done = (job for some in stream for job in some)
-        for job in terminal.progress(done, f"{context.name}: encoding", count):
-            if not isinstance(job.outcome, np.ndarray):
-                raise failed_again(job.sample.id if job.sample else "A sample", job.outcome)
-            yield job.outcome
+        for job in terminal.progress(done, f"{context.name}: encoding", total, lambda job: job.tag):
+            yield _sound(job.outcome, job.sample)
+
+
+def _write(folder: Path, recipe: str, shard: _Shard, parts: Sequence[Part]) -> WrittenShard:
+    made = (
+        _sound(outcome_of(part.content), part.sample) if callable(part.content) else part.content
+        for part in parts
+    )
+    return write_shard(folder, recipe, shard.parts(OldParts(), made), _UNCONFIRMED)
+
+
+def _sound(outcome: object, sample: Sample | None) -> object:
+    if not isinstance(outcome, np.ndarray | WrittenShard):
+        raise failed_again(sample.id if sample else "A sample", outcome)
+    return outcome
