@@ -199,4 +199,5 @@ def _with_numpy_nulls(column: pd.Series) -> pd.Series:
     if pd.api.types.is_integer_dtype(column) and not column.hasnans:
         return column.astype("int64")
     # As floats, whole numbers would print with a decimal point, and long ones would lose digits.
-    return column.astype(object).where(column.notna(), None)
+    blank = np.nan if pd.api.types.is_numeric_dtype(column) else None  # No number compares to None.
+    return column.astype(object).where(column.notna(), blank)

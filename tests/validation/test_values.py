@@ -88,6 +88,16 @@ def test_an_empty_cell_leaves_whole_numbers_whole(tmp_path):
     build(tmp_path, "t", through="gate")
 
 
+@pytest.mark.parametrize(("first", "failing"), [("whole", "001"), ("holed", "002")])
+def test_a_column_with_an_empty_cell_compares_with_one_that_has_none(tmp_path, first, failing):
+    write_texts(tmp_path, {"m.csv": "id,whole,holed\n000,2,\n001,2,3\n002,2,1\n"})
+    columns = {"column_A": first, "column_B": ({"whole", "holed"} - {first}).pop()}
+    kwargs = {**columns, "ignore_row_if": "neither"}
+    rule = {"type": "expect_column_pair_values_a_to_be_greater_than_b", "kwargs": kwargs}
+    table = validated(tmp_path, 3, metadata={"file": "m.csv"}, validate={"expectations": [rule]})
+    assert list(table["code"].dropna().index) == ["000.txt", f"{failing}.txt"]
+
+
 @pytest.mark.parametrize(
     "condition",
     [
