@@ -21,7 +21,6 @@ from batchwright.work.parallel import SCHEDULER_VARIABLE, worker_count
 from batchwright.work.shared_pool import POOL_VARIABLE
 
 _OPEN: ContextVar[dict[str, str]] = ContextVar("forking_stages")
-_WORKERS_NEED = ("pyarrow.parquet", "batchwright.validation.preloading")
 
 
 @contextmanager
@@ -56,7 +55,7 @@ def forking_process(expected: Sequence[str] = (), workers: int = 0) -> Iterator[
         stages, pool = f"{folder}/stages", f"{folder}/pool"
         with (
             _serving(stages, "batchwright.tasks.stage_parent", "serve_stages", *expected),
-            _serving(pool, "batchwright.work.shared_pool", "keep_pool", workers, *_WORKERS_NEED),
+            _serving(pool, "batchwright.work.shared_pool", "keep_pool", workers),
         ):
             yield {SOCKET_VARIABLE: stages, POOL_VARIABLE: pool}
 

@@ -21,6 +21,7 @@ from batchwright.sources.paths import forget_listings, path_at
 from batchwright.stages import MEASURE, STAGE_TABLE
 from batchwright.version import __version__
 from batchwright.work.guarded import Call, Done, LocalWorkers
+from batchwright.work.pool import FOR_MANY_STAGES, OwnPool
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -81,7 +82,8 @@ def _run_here(stage: str, needs: _Needs, limit: int, pickled: bytes) -> Done:
                 raise BatchwrightError(f"The Dask worker {worker.address} {fault}")
             # A nanny's worker is a daemon, which may have no children. Ours exit with it.
             multiprocessing.current_process().daemon = False
-            _pools[stage] = _Pool(LocalWorkers(worker.state.nthreads, limit))
+            count = worker.state.nthreads
+            _pools[stage] = _Pool(LocalWorkers(count, limit, OwnPool(count, FOR_MANY_STAGES)))
         pool = _pools[stage]
         pool.users += 1
     try:

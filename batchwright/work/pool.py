@@ -20,6 +20,8 @@ from batchwright.work.machine import socket_folder
 T = TypeVar("T")
 _PRELOADED = "batchwright.work.preloading"
 PRELOADS = (_PRELOADED,)
+FOR_MANY_STAGES = ("pyarrow.parquet", "batchwright.validation.preloading")
+"""These repay their import only in a process that forks the workers of many stages."""
 
 
 class WorkerPool(Protocol):

@@ -13,7 +13,7 @@ import socket
 import threading
 import traceback
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
@@ -25,7 +25,7 @@ from typing import Any, Self, TypeVar
 
 from batchwright.work.lifetime import end_with
 from batchwright.work.machine import ONE_THREAD
-from batchwright.work.pool import OwnPool, choose_socket_folder
+from batchwright.work.pool import FOR_MANY_STAGES, OwnPool, choose_socket_folder
 
 T = TypeVar("T")
 POOL_VARIABLE = "BATCHWRIGHT_POOL_SOCKET"
@@ -107,8 +107,8 @@ def _begin(loan: bytes) -> None:
 
 
 class _Keeper:
-    def __init__(self, preloads: Sequence[str]) -> None:
-        self._preloads, self._lock = preloads, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._idle: dict[int, OwnPool] = {}
         """By the number of workers."""
 
@@ -143,7 +143,7 @@ class _Keeper:
                 if idle.start():
                     return idle
                 idle.close()
-            (pool := OwnPool(count, self._preloads)).start()
+            (pool := OwnPool(count, [__name__, *FOR_MANY_STAGES])).start()
             return pool
 
     def _keep(self, count: int, pool: OwnPool) -> None:
@@ -152,12 +152,12 @@ class _Keeper:
                 pool.close()
 
 
-def keep_pool(descriptor: str, flow: str, count: str, *preloads: str) -> None:
+def keep_pool(descriptor: str, flow: str, count: str) -> None:
     """Serves the socket with that descriptor. It starts `count` workers before it is asked."""
     end_with(int(flow))
     gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the stage ends, and so its work.
-    listener, keeper = socket.socket(fileno=int(descriptor)), _Keeper([__name__, *preloads])
+    listener, keeper = socket.socket(fileno=int(descriptor)), _Keeper()
     os.chdir(folder := Path(listener.getsockname()).parent)  # It lasts as long as we do.
     choose_socket_folder(str(folder))
     if int(count):
