@@ -12,6 +12,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 VERBOSE_VARIABLE = "BATCHWRIGHT_VERBOSE"
+PLAIN_VARIABLE = "BATCHWRIGHT_PLAIN_PROGRESS"
+"""Set for stages that share a terminal, where their bars would overwrite one another."""
 LOG_VARIABLE = "BATCHWRIGHT_STAGE_LOG"
 """Names a file that also gets what a stage says, for the flow to pass on to Prefect."""
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -101,7 +103,7 @@ def _news(label: str, done: int, total: int | None, rate: float) -> str:
 @contextmanager
 def _bar(total: int | None) -> Iterator[Callable[[int, str], None] | None]:
     """Yields what draws a count and its description, or None if there is no terminal."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or PLAIN_VARIABLE in os.environ:
         yield None
         return
     from rich.console import Console

@@ -9,14 +9,16 @@ from contextvars import copy_context
 
 from batchwright.dvc_adapter import Graph, Step, end_commands
 from batchwright.tasks.forking import forking_process
+from batchwright.terminal import PLAIN_VARIABLE
 
 Forking = Mapping[str, str]
+Pause = Callable[[float], None]
 
 
 def run_in_lanes(
     graph: Graph,
     chains: Sequence[Sequence[Step]],
-    run_step: Callable[[Step, Forking], None],
+    run_step: Callable[[Step, Forking, Pause], None],
     forking: Forking,
     most: int,
 ) -> None:
@@ -28,13 +30,18 @@ def run_in_lanes(
         forkings = [forking, *(stack.enter_context(forking_process()) for _ in others)]
         turn = stack.enter_context(graph.taking_turns())
 
+        def pause(seconds: float) -> None:
+            with turn.given_up():
+                if stopped.wait(seconds):
+                    raise KeyboardInterrupt
+
         def lane(own: Forking) -> None:
             with turn:
                 while waiting:
                     for step in waiting.popleft():
                         if stopped.is_set():
                             return
-                        run_step(step, own)
+                        run_step(step, {**own, PLAIN_VARIABLE: "1"}, pause)
 
         threads = stack.enter_context(ThreadPoolExecutor(len(forkings)))
         lanes = [threads.submit(copy_context().run, lane, own) for own in forkings]

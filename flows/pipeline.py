@@ -14,6 +14,7 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
 from prefect.states import Completed, Failed, State
 from prefect.utilities.annotations import quote
 
@@ -21,7 +22,7 @@ from batchwright import terminal
 from batchwright.context import Context
 from batchwright.dvc_adapter import CommandFailed, Graph, Step, open_graph
 from batchwright.errors import BatchwrightError, MachineError, UsageError, explained
-from batchwright.flows.lanes import run_in_lanes
+from batchwright.flows.lanes import Pause, run_in_lanes
 from batchwright.flows.publishing import ProgressArtifact, publish
 from batchwright.report.folder import page_name
 from batchwright.report.runs import withdraw_stale_reports
@@ -58,6 +59,7 @@ class _Run:
     workspace: Workspace
     graph: Graph
     forking: Mapping[str, str]
+    pause: Pause = time.sleep
     timings: Timings = field(default_factory=dict)
     failures: dict[str, BatchwrightError] = field(default_factory=dict)
     states: dict[str, State[State[None]]] = field(default_factory=dict)
@@ -122,8 +124,8 @@ def _run_side_by_side(run: _Run, steps: list[Step], at_once: int) -> None:
         else:
             _try(run, step)  # Two scans may borrow from one dataset, and so they go in turn.
 
-    def run_step(step: Step, forking: Mapping[str, str]) -> None:
-        _try(replace(run, forking=forking), step)
+    def run_step(step: Step, forking: Mapping[str, str], pause: Pause) -> None:
+        _try(replace(run, forking=forking, pause=pause), step)
 
     run_in_lanes(run.graph, list(chains.values()), run_step, run.forking, at_once)
 
@@ -161,15 +163,17 @@ def _conclude(run: _Run, name: str, report_url: str) -> None:
 
 @task(
     retries=len(_RETRY_SECONDS),
-    retry_delay_seconds=_RETRY_SECONDS,
     retry_condition_fn=lambda _task, _run, state: isinstance(state.data, MachineError),
     cache_policy=NO_CACHE,
     persist_result=False,
 )
 def stage(run: _Run, step: Step) -> State[None]:
-    started = time.monotonic()
     try:
         with explained():
+            # Prefect's own delay would hold up the other datasets, and could not be interrupted.
+            if earlier_tries := task_run.run_count - 1:
+                run.pause(_RETRY_SECONDS[earlier_tries - 1])
+            started = time.monotonic()
             if not run.graph.is_stale(step):
                 return Completed(name="Fresh", message=f"{step.name} is up to date.")
             _reproduce(run, step)

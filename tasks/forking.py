@@ -21,6 +21,11 @@ from batchwright.work.parallel import SCHEDULER_VARIABLE, worker_count
 from batchwright.work.shared_pool import POOL_VARIABLE
 
 _OPEN: ContextVar[dict[str, str]] = ContextVar("forking_stages")
+# On Ctrl-C a stage's command ends, and with it its work. Seeking garbage would slow the imports.
+_PROGRAM = (
+    "import gc, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); gc.disable(); "
+    "import {module} as module; module.{function}(*sys.argv[1:])"
+)
 
 
 @contextmanager
@@ -63,8 +68,7 @@ def forking_process(expected: Sequence[str] = (), workers: int = 0) -> Iterator[
 @contextmanager
 def _serving(address: str, module: str, function: str, *arguments: object) -> Iterator[None]:
     """The function gets the descriptor of a socket at `address`, our id, and the arguments."""
-    # Looking for garbage among new modules adds a third to their imports.
-    program = f"import gc, sys; gc.disable(); import {module} as m; m.{function}(*sys.argv[1:])"
+    program = _PROGRAM.format(module=module, function=function)
     # The process is killed, which leaves its semaphores for multiprocessing to remove.
     python = [sys.executable, "-P", "-W", "ignore:resource_tracker", "-c", program]
     with socket.create_server(address, family=socket.AF_UNIX) as listener:

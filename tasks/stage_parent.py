@@ -4,7 +4,6 @@ import gc
 import json
 import multiprocessing
 import os
-import signal
 import socket
 import sys
 from collections.abc import Iterable
@@ -93,7 +92,6 @@ class StageParent:
 
 def serve_stages(descriptor: str, flow: str, *expected: str) -> None:
     end_with(int(flow))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the command ends, and so its fork.
     StageParent(socket.socket(fileno=int(descriptor))).serve(expected)
 
 

@@ -48,5 +48,5 @@ def add(
     for note in found.notes:
         terminal.show(f"  note: {note}")
     if found.is_blocked:
-        terminal.show("It cannot be built yet. Follow the notes, in params.yaml or in your files.")
+        terminal.show("A run is unlikely to build it until you have followed the notes.")
     terminal.show(f"{'Then' if found.is_blocked else 'Next'}: batchwright run {name}")

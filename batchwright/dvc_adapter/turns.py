@@ -37,11 +37,27 @@ class Turns(LockBase):
                 self._turn.release()
 
     def __enter__(self) -> None:
-        self.lock()
+        try:
+            self.lock()
+        except BaseException:
+            self.reset()
+            raise
 
     def __exit__(self, *_: object) -> None:
-        self.unlock()
-        self.reset()
+        try:
+            if self.is_locked:  # DVC may have failed to take it back after a command.
+                self.unlock()
+        finally:
+            self.reset()
+
+    @contextmanager
+    def given_up(self) -> Iterator[None]:
+        """For a thread that has the turn, and must wait for something."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.lock()
 
 
 @contextmanager

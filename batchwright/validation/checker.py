@@ -1,5 +1,6 @@
 """Has Great Expectations check one chunk of the sample table, in this process or in a worker."""
 
+import gc
 import json
 import logging
 import os
@@ -21,6 +22,7 @@ from batchwright.work.parallel import CHUNK_BYTES, Job, Runner, Workload
 
 # Asking for ids instead of row numbers makes Great Expectations over ten times slower.
 _RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
+_ROWS_WORTH_FREEING = 20_000
 
 
 class Check(NamedTuple):
@@ -82,13 +84,18 @@ def _checked_in_a_worker(kind: str | None, check: Check) -> Checked:
     import_module("batchwright.validation.preloading")
     if kind:
         kind_module(kind)  # It may register expectations of its own.
-    return _checked(check)
+    checked = _checked(check)
+    if len(check.frame) > _ROWS_WORTH_FREEING:
+        gc.collect()
+    return checked
 
 
 def _checked(check: Check) -> Checked:
     with quiet():
         batch = _batch_definition().get_batch({"dataframe": check.frame})
         outcome = batch.validate(_expectation(*check[1:]), result_format=_RESULT_FORMAT)
+    if len(check.frame) > _ROWS_WORTH_FREEING:
+        _batch_definition.cache_clear()  # Its context keeps every column that it has computed.
     info, result = outcome.exception_info or {}, outcome.result
     for problem in (info, *info.values()):
         if hasattr(problem, "get") and problem.get("raised_exception"):

@@ -8,7 +8,6 @@ Calls and results pass through the keeper as bytes, so it imports none of their 
 import gc
 import os
 import pickle
-import signal
 import socket
 import threading
 import traceback
@@ -91,8 +90,11 @@ def _work(loan: bytes, pickled: bytes) -> bytes:
     try:
         return pickle.dumps((pickle.loads(pickled)(), None), 5)
     except Exception as error:
-        error.add_note(f"In a worker: {traceback.format_exc()}")
-        return pickle.dumps((None, error))
+        error.add_note(story := f"In a worker: {traceback.format_exc()}")
+        with suppress(Exception):
+            pickle.loads(pickled := pickle.dumps((None, error)))
+            return pickled
+        return pickle.dumps((None, RuntimeError(story)))
 
 
 @lru_cache(1)
@@ -121,9 +123,9 @@ class _Keeper:
             pool, unfinished, sending = self._take(count), set[int](), threading.Lock()
 
             def answer(number: int, done: Future[bytes]) -> None:
-                unfinished.discard(number)
                 error = done.exception()
                 with sending, suppress(OSError):
+                    unfinished.discard(number)
                     pickled = pickle.dumps((None, error)) if error else done.result()
                     connection.send((number, pickled))
 
@@ -132,7 +134,9 @@ class _Keeper:
                     unfinished.add(number)
                     future = pool.submit(partial(_work, loan, pickled))
                     future.add_done_callback(partial(answer, number))
-            if unfinished:
+            with sending:
+                is_busy = bool(unfinished)
+            if is_busy:
                 pool.close()
             else:
                 self._keep(count, pool)
@@ -156,10 +160,9 @@ def keep_pool(descriptor: str, flow: str, count: str) -> None:
     """Serves the socket with that descriptor. It starts `count` workers before it is asked."""
     end_with(int(flow))
     gc.enable()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the stage ends, and so its work.
     listener, keeper = socket.socket(fileno=int(descriptor)), _Keeper()
-    os.chdir(folder := Path(listener.getsockname()).parent)  # It lasts as long as we do.
-    choose_socket_folder(str(folder))
+    choose_socket_folder(str(Path(listener.getsockname()).parent))
+    os.chdir("/")  # A worker begins in our folder, and any other may be gone by then.
     if int(count):
         keeper.prepare(int(count))
     while True:

@@ -6,6 +6,7 @@ shared out singly, since one shard may hold all of them, and the stage writes th
 
 import pickle
 import tempfile
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -23,13 +24,14 @@ from batchwright.samples import Part, Sample
 from batchwright.store.existing_shards import OldParts
 from batchwright.store.shard_writer import SUFFIX, WrittenShard, end_shards, write_shard
 from batchwright.tasks.encoding.destination import Destination
-from batchwright.work.guarded import outcome_of
+from batchwright.work.guarded import DecoderFailed, outcome_of
 from batchwright.work.measuring import failed_again
 from batchwright.work.parallel import CHUNK_BYTES, Job, run_jobs
 
 _LARGE_PART_BYTES = 32 << 10
 _UNCONFIRMED = ".unconfirmed"
 """No run reuses a worker's shard until the stage has seen that its files stayed the same."""
+_Job = Job[list[Part]]
 
 
 @dataclass
@@ -89,36 +91,36 @@ def _plan(context: Context, to: Destination, old: OldParts, waiting: IO[bytes]) 
     return [shard for shard in shards if shard.holders]
 
 
-def _jobs(shards: Sequence[_Shard], waiting: IO[bytes], to: Destination) -> Iterator[Job[int]]:
-    """Each is tagged with its number of parts."""
+def _jobs(shards: Sequence[_Shard], waiting: IO[bytes], to: Destination) -> Iterator[_Job]:
     for shard in shards:
         parts: Iterator[Part] = (pickle.load(waiting) for _ in range(shard.missing))
         if shard.is_for_a_worker:
             call = partial(_write, to.folder, to.recipe, shard, every := list(parts))
-            yield Job(shard.missing, call, sample=_all_read(every), nbytes=CHUNK_BYTES)
-            continue
-        for part in parts:
-            if callable(part.content):
-                yield Job(1, part.content, sample=part.sample, nbytes=part.nbytes)
-            else:
-                yield Job(1, outcome=part.content, nbytes=part.nbytes)
+            yield Job(every, call, sample=_all_read(every), nbytes=CHUNK_BYTES)
+        else:
+            yield from map(_job_for, parts)
 
 
-def _all_read(parts: Sequence[Part]) -> Sample | None:
+def _job_for(part: Part) -> _Job:
+    if callable(part.content):
+        return Job([part], part.content, sample=part.sample, nbytes=part.nbytes)
+    return Job([part], outcome=part.content, nbytes=part.nbytes)
+
+
+def _all_read(parts: Sequence[Part]) -> Sample:
     """One sample that stands for all those whose files the parts read."""
-    if not (samples := {part.sample.id: part.sample for part in parts if part.sample}):
-        return None
-    first, *others = samples
-    digests = {f: d for s in samples.values() for f, d in zip(s.files, s.digests, strict=True)}
-    name = f"{first}, or a sample up to {others[-1]}," if others else first
-    return Sample(name, list(digests), digests=list(digests.values()))
+    samples = [part.sample for part in parts if part.sample]
+    digests = {f: d for one in samples for f, d in zip(one.files, one.digests, strict=True)}
+    return Sample("A sample", list(digests), digests=list(digests.values()))
 
 
-def _outcomes(jobs: Iterable[Job[int]], total: int, context: Context) -> Generator[object]:
+def _outcomes(jobs: Iterable[_Job], total: int, context: Context) -> Generator[object]:
     with closing(run_jobs(jobs, context.workload())) as stream:
-        done = (job for some in stream for job in some)
-        for job in terminal.progress(done, f"{context.name}: encoding", total, lambda job: job.tag):
-            yield _sound(job.outcome, job.sample)
+        done, label = (job for some in stream for job in some), f"{context.name}: encoding"
+        for job in terminal.progress(done, label, total, lambda job: len(job.tag)):
+            if isinstance(job.outcome, DecoderFailed) and len(job.tag) > 1:  # Find whose it was.
+                deque(_outcomes(map(_job_for, job.tag), len(job.tag), context), 0)
+            yield _sound(job.outcome, job.tag[0].sample if len(job.tag) == 1 else None)
 
 
 def _write(folder: Path, recipe: str, shard: _Shard, parts: Sequence[Part]) -> WrittenShard:

@@ -176,4 +176,4 @@ def test_add_does_not_send_the_user_to_a_run_that_is_sure_to_stop(cli, tmp_path)
     (tmp_path / "a.jsonl").write_text('{"prompt": "Q", "completion": "A"}\n')
     for words in (["pairs", "pairs"], ["chats", "a.jsonl", "--set", "tokenizer=a.jsonl"]):
         *_, warning, step = cli("add", *words).splitlines()
-        assert "cannot be built yet" in warning and step == f"Then: batchwright run {words[0]}"
+        assert "unlikely to build it" in warning and step == f"Then: batchwright run {words[0]}"

@@ -33,6 +33,15 @@ def borrowed(forking, monkeypatch):
     return lambda limit=60: closing(LocalWorkers(1, limit, BorrowedPool.of_the_run(1)))
 
 
+class Unpicklable(Exception):
+    def __init__(self, cause, code):
+        super().__init__(cause)
+
+
+def fail_oddly():
+    raise Unpicklable("its real cause", 7)
+
+
 def outcomes(workers, *calls):
     return workers.result(calls, workers.submit(calls)).outcomes
 
@@ -55,6 +64,8 @@ def test_errors_crashes_and_hangs_reach_the_borrower(borrowed):
     with borrowed(limit=1) as workers:
         with pytest.raises(UsageError, match="name"):
             outcomes(workers, partial(check_name, "no name"))
+        with pytest.raises(RuntimeError, match="Unpicklable: its real cause"):
+            outcomes(workers, fail_oddly)
         calls = partial(os._exit, 3), partial(abs, -2), partial(time.sleep, 60)
         crashed, sound, hung = outcomes(workers, *calls)
     assert (crashed.code, sound, hung.code) == ("decoder_crashed", 2, "decoder_hung")

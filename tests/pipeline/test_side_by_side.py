@@ -2,8 +2,14 @@
 
 import json
 import signal
+import threading
 
+import pytest
+
+from batchwright.dvc_adapter import open_graph
+from batchwright.flows.lanes import run_in_lanes
 from batchwright.testing import artifact_hashes, build, configure
+from batchwright.workspace import Workspace
 from batchwright.workspace.params import read_yaml, write_yaml
 from tests.pipeline.conftest import RUN_WITH_SHARED_FORKS
 from tests.support.commands import call, eventually, left_running, new_workspace, start
@@ -42,3 +48,33 @@ def test_datasets_overlap_stop_together_and_keep_their_bytes(
     alone = new_workspace(tmp_path / "alone", {"blocked.txt": "One."}, **FRAGILE)
     expected = artifact_hashes(build(alone, "t"))
     assert expected and expected.items() <= artifact_hashes(root).items()
+
+
+def test_a_lane_that_waits_to_retry_lets_the_others_work_and_stops_with_them(recorded):
+    is_waiting, resumed = threading.Event(), []
+
+    def run_step(step, forking, pause):
+        if step == "waits":
+            is_waiting.set()
+            resumed.append(pause(3600))
+        while not is_waiting.is_set():
+            pause(0.01)
+        raise ZeroDivisionError
+
+    with open_graph(Workspace(recorded)) as graph, pytest.raises(ZeroDivisionError):
+        run_in_lanes(graph, [["waits"], ["fails"]], run_step, {}, 2)
+    assert not resumed
+
+
+def test_a_thread_that_cannot_lock_the_repository_passes_the_turn_on(recorded):
+    def fill_the_disk():
+        raise OSError(28, "No space left on device")
+
+    with open_graph(Workspace(recorded)) as graph, graph.taking_turns() as turn:
+        with pytest.MonkeyPatch.context() as patch:
+            with pytest.raises(OSError, match="No space"), turn, turn.given_up():
+                patch.setattr(turn._lock, "lock", fill_the_disk)
+            assert not turn._turn.locked()
+            with pytest.raises(OSError, match="No space"), turn:
+                pass
+        assert not turn._turn.locked()

@@ -1,5 +1,6 @@
 """Workers write the shards of large parts, with the bytes that the stage would give them."""
 
+import os
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,8 @@ def computed(array, path):
         name, fault = order.read_text().split()
         if name == path.name and fault == "reject":
             raise Rejected("unreadable", "It has gone bad.")
+        if name == path.name and fault == "crash":
+            os._exit(3)
         if name == path.name:
             path.write_text("Edited while it was being encoded.")
             return array[::-1]
@@ -59,7 +62,11 @@ def test_a_cold_build_and_a_small_change_need_no_writing_in_the_stage(root, monk
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("edit", "007.txt changed during the run"), ("reject", "^007.txt passed validation, but")],
+    [
+        ("edit", "007.txt changed during the run"),
+        ("reject", "^007.txt passed validation, but"),
+        ("crash", "^007.txt passed validation, .* crashed its decoder"),
+    ],
 )
 def test_a_shard_whose_sample_went_wrong_is_never_used(root, monkeypatch, fault, message):
     original = (root / "raw" / "007.txt").read_text()
