@@ -8,6 +8,7 @@ its accompaniment to a window that it has not trained on.
 
 import argparse
 from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -54,7 +55,7 @@ def main(arguments=None):
     parser.add_argument("workspace", nargs="?", default=".")
     parser.add_argument("dataset", nargs="?", default="midi")
     parser.add_argument("--steps", type=int, default=150)
-    parser.add_argument("--out", default="generated.mid")
+    parser.add_argument("--out", help="by default, generated.mid in the workspace")
     options = parser.parse_args(arguments)
 
     torch.manual_seed(0)
@@ -77,8 +78,9 @@ def main(arguments=None):
         ids = accompanied(model, bw.open_dataset(options.dataset, "valid", options.workspace))
     else:
         ids = continued(model, train[0]["input_ids"][:4], 500, banned=[EOS])
-    train.tokenizer.decode(ids).write(options.out)
-    print(f"Wrote {options.out}")
+    out = options.out or str(Path(options.workspace, "generated.mid"))
+    train.tokenizer.decode(ids).write(out)
+    print(f"Wrote {out}")
     return losses
 
 

@@ -128,7 +128,8 @@ def _run_flow(
 def _show_how_to_open(workspace: Workspace, names: list[str]) -> None:
     """Where workers are spawned, each imports the script, and must not start workers in turn."""
     where = "" if workspace.root == Path.cwd() else f", workspace={str(workspace.root)!r}"
-    terminal.show('\nimport batchwright as bw\n\nif __name__ == "__main__":')
+    terminal.show(f"\n# To train, begin {'a script' if where else 'a script in this folder'} with:")
+    terminal.show('import batchwright as bw\n\nif __name__ == "__main__":')
     for name in names:
         variable = "loader" if len(names) == 1 else f"{name.replace('-', '_')}_loader"
         opened = f'bw.open_dataset("{name}", "train"{where})'

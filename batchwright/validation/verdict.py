@@ -47,7 +47,7 @@ def verdict_of(name: str | None, placed: Placed, ledger: Ledger, max_rejected: f
             f"{counted:,} of {judged:,} samples were rejected ({counted / judged:.1%}), "
             f"and validate.max_rejected is {max_rejected:g}. The commonest cause is {commonest} "
             f"({causes[commonest]:,}), as in {example['id']}: {example['message']} "
-            f"Mend them, or raise validate.max_rejected.{see}"
+            f"Mend the rejected samples, or raise validate.max_rejected.{see}"
         )
     elif rejected == read:
         example = next(iter(counts.examples.values()))

@@ -33,7 +33,8 @@ class Workspace:
                 if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
                     return cls(folder)
         raise UsageError(
-            f"{origin} is not in a workspace. Go to one, or make one with `batchwright init`."
+            f"{origin} is not in a workspace. Go to one, or make one with `batchwright init`. "
+            "In Python, you can also name its folder with the argument `workspace`."
         )
 
     @property

@@ -178,8 +178,8 @@ CONSTRAINTS = (
     Constraint(
         "no_labelled_pixel",
         "labelled",
-        "All its {pixels:,} pixels are ignored or nodata. Label it, or check mask.ignored, the "
-        "cloud masks and `aoi`.",
+        "All its {pixels:,} pixels are ignored or nodata. Label it, or check `nodata`, "
+        "mask.ignored, the cloud masks and `aoi`.",
         min=1,
         when=("has_labels", 1),
     ),

@@ -33,7 +33,7 @@ _LOSSES = (
     _Loss("lost_bends", "pitch bend", "Set tokens.bends to true to keep them."),
     _Loss("clamped_bends", "wide bend", "They are cut short. Raise tokens.bend_range."),
     _Loss("lost_controllers", "other controller message", "No setting keeps them."),
-    _Loss("lost_drum_kits", "drum note's kit", "Those notes are played on the standard kit."),
+    _Loss("lost_drum_kits", "kit choice", "Those drum notes are played on the standard kit."),
     _Loss("capped_durations", "very long duration", "Those notes end early."),
     _Loss("clamped_tempi", "extreme tempo change", "Set tokens.time to seconds to keep them."),
     _Loss(
