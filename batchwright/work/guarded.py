@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from pebble import ProcessExpired
 
 from batchwright.errors import MachineError, Rejected
-from batchwright.work.pool import OwnPool, WorkerPool
+from batchwright.work.pool import AnyPool, OwnPool
 
 T = TypeVar("T")
 Call = Callable[[], object]
@@ -75,7 +75,7 @@ def _make_calls(calls: Sequence[Call], limit: int) -> Done:
 class LocalWorkers:
     """`limit` is the seconds that one call may take, or 0. They close the `pool` that they get."""
 
-    def __init__(self, count: int, limit: int, pool: WorkerPool | None = None) -> None:
+    def __init__(self, count: int, limit: int, pool: AnyPool | None = None) -> None:
         self.count, self._limit, self._pool = count, limit, pool or OwnPool(count)
 
     def submit(self, calls: Sequence[Call]) -> Future[Done]:

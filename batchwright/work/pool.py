@@ -24,7 +24,7 @@ FOR_MANY_STAGES = ("pyarrow.parquet", "batchwright.validation.preloading")
 """These repay their import only in a process that forks the workers of many stages."""
 
 
-class WorkerPool(Protocol):
+class AnyPool(Protocol):
     def submit(self, call: Callable[[], T]) -> Future[T]:
         """Its future fails with pebble's `ProcessExpired` if the worker dies."""
 
