@@ -4,9 +4,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+from batchwright.tasks.forking import forking_stages
 from batchwright.work import pool
+from batchwright.work.shared_pool import POOL_VARIABLE
 
 os.environ.update(DO_NOT_TRACK="1", DVC_NO_ANALYTICS="1", GX_ANALYTICS_ENABLED="false")
 for variable in [name for name in os.environ if name.startswith("PREFECT_")]:
@@ -34,6 +37,25 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def forking():
+    """One process forks the stages of many tests, which spares each its imports."""
+    with forking_stages() as variables:
+        yield variables
+
+
+@pytest.fixture(scope="module", autouse=True)
+def warm_workers(request):
+    """Tests of the kinds and the validator build with the workers of a run, which load only once.
+
+    All other tests, and every command that a test starts, start workers of their own.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in ("midi", "change", "conversations", "validation"):
+            patch.setenv(POOL_VARIABLE, request.getfixturevalue("forking").get(POOL_VARIABLE, ""))
+        yield
 
 
 def pytest_collection_modifyitems(items):

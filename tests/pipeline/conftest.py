@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from batchwright.dvc_adapter import open_graph
-from batchwright.tasks.forking import forking_stages
 from batchwright.workspace import Workspace
 from tests.support.commands import call, environment, new_workspace, own_places
 
@@ -39,13 +38,6 @@ def own_dvc_state():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DVC_SITE_CACHE_DIR", own_places()["DVC_SITE_CACHE_DIR"])
         yield
-
-
-@pytest.fixture(scope="session")
-def forking():
-    """One process forks the stages of many tests, which spares each its imports."""
-    with forking_stages() as variables:
-        yield variables
 
 
 @pytest.fixture(scope="session")

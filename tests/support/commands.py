@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from batchwright.testing import configure
+from batchwright.work.shared_pool import POOL_VARIABLE
 from batchwright.workspace import scripts_folder
 from batchwright.workspace.scaffold import create_workspace
 from tests.support.texts import TEXT, write_texts
@@ -38,7 +39,8 @@ def environment(**more):
     people = {f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")}
     addresses = {f"GIT_{role}_EMAIL": "test@example.com" for role in ("AUTHOR", "COMMITTER")}
     path = os.pathsep.join(folders)
-    return {**os.environ, **own_places(), "PATH": path, **people, **addresses, **more}
+    inherited = {name: text for name, text in os.environ.items() if name != POOL_VARIABLE}
+    return {**inherited, **own_places(), "PATH": path, **people, **addresses, **more}
 
 
 def _argv(words):
