@@ -9,6 +9,7 @@ import gc
 import os
 import pickle
 import socket
+import sys
 import threading
 import traceback
 import uuid
@@ -31,13 +32,14 @@ POOL_VARIABLE = "BATCHWRIGHT_POOL_SOCKET"
 
 
 class BorrowedPool:
-    """Its workers take on the borrower's folder and environment."""
+    """Its workers take on the borrower's folder, import path and environment."""
 
     def __init__(self, connection: Connection, count: int) -> None:
         self._connection, self._numbers = connection, numbers()
         self._waiting: dict[int, Future[Any]] = {}
         self._is_lost = False
-        connection.send((count, pickle.dumps((Path.cwd(), dict(os.environ), uuid.uuid4()))))
+        loan = pickle.dumps((Path.cwd(), sys.path, dict(os.environ), uuid.uuid4()))
+        connection.send((count, loan))
         self._receiver = threading.Thread(target=self._receive, daemon=True)
         self._receiver.start()
 
@@ -101,7 +103,7 @@ def _work(loan: bytes, pickled: bytes) -> bytes:
 def _begin(loan: bytes) -> None:
     from batchwright.sources.paths import forget_listings
 
-    folder, environment, _ = pickle.loads(loan)
+    folder, sys.path[:], environment, _ = pickle.loads(loan)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment, **ONE_THREAD)
