@@ -1,5 +1,6 @@
 """`batchwright serve`: Prefect's server and UI, the scheduled flow, and the reports."""
 
+import multiprocessing
 import os
 import re
 from collections.abc import Iterator
@@ -124,6 +125,8 @@ def _settle_earlier_runs(deployment: UUID) -> None:
 @contextmanager
 def _ending_runs() -> Iterator[None]:
     """Ends, on leaving, every process that was started within."""
+    # This starts the process that removes semaphores, which must outlive the rest.
+    multiprocessing.get_context("spawn").Lock()
     earlier = set(psutil.Process().children(recursive=True))
     try:
         yield
