@@ -22,7 +22,7 @@ from batchwright.work.parallel import CHUNK_BYTES, Job, Runner, Workload
 
 # Asking for ids instead of row numbers makes Great Expectations over ten times slower.
 _RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
-_ROWS_WORTH_FREEING = 20_000
+_ROWS_WORTH_FREEING = 300_000  # More than in a chunk, whose columns the next chunk replaces.
 
 
 class Check(NamedTuple):
