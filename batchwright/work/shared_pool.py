@@ -11,6 +11,7 @@ import pickle
 import socket
 import sys
 import threading
+import time
 import traceback
 import uuid
 from collections.abc import Callable
@@ -29,6 +30,8 @@ from batchwright.work.pool import FOR_MANY_STAGES, OwnPool, choose_socket_folder
 
 T = TypeVar("T")
 POOL_VARIABLE = "BATCHWRIGHT_POOL_SOCKET"
+_LONG_LOAN_SECONDS = 8
+"""Workers grow during long work, and beside it their replacement costs little."""
 
 
 class BorrowedPool:
@@ -121,7 +124,7 @@ class _Keeper:
 
     def lend(self, connection: Connection) -> None:
         with connection, suppress(EOFError, OSError):
-            count, loan = connection.recv()
+            (count, loan), started = connection.recv(), time.monotonic()
             pool, unfinished, sending = self._take(count), set[int](), threading.Lock()
 
             def answer(number: int, done: Future[bytes]) -> None:
@@ -138,7 +141,7 @@ class _Keeper:
                     future.add_done_callback(partial(answer, number))
             with sending:
                 is_busy = bool(unfinished)
-            if is_busy:
+            if is_busy or time.monotonic() - started > _LONG_LOAN_SECONDS:
                 pool.close()
             else:
                 self._keep(count, pool)

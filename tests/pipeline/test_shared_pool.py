@@ -5,12 +5,15 @@ import sys
 import time
 from contextlib import closing
 from functools import partial
+from multiprocessing import Pipe
 from pathlib import Path
+from threading import Thread
 
 import psutil
 import pytest
 
 from batchwright.errors import UsageError
+from batchwright.work import shared_pool
 from batchwright.work.guarded import LocalWorkers
 from batchwright.work.shared_pool import POOL_VARIABLE, BorrowedPool
 from batchwright.workspace.params import check_name
@@ -78,6 +81,20 @@ def test_a_second_borrower_does_not_wait_and_unfinished_work_is_ended(borrowed):
         with borrowed() as second:
             assert outcomes(second, os.getpid) != [worker]
     eventually(lambda: not psutil.pid_exists(worker))
+
+
+def test_workers_are_replaced_only_after_a_long_loan(monkeypatch):
+    def worker_of_a_loan(counted_as_long):
+        monkeypatch.setattr(shared_pool, "_LONG_LOAN_SECONDS", 0 if counted_as_long else 3600)
+        ours, theirs = Pipe()
+        Thread(target=keeper.lend, args=[theirs]).start()
+        with closing(LocalWorkers(1, 60, BorrowedPool(ours, 1))) as workers:
+            return outcomes(workers, os.getpid)[0]
+
+    monkeypatch.setattr(shared_pool, "FOR_MANY_STAGES", ())
+    keeper = shared_pool._Keeper()
+    first, second, third = map(worker_of_a_loan, [False, True, True])
+    assert first == second != third
 
 
 def test_workers_judge_the_chunks_to_the_verdict_of_the_whole_table(forking, tmp_path):
