@@ -124,8 +124,9 @@ class _Keeper:
 
     def lend(self, connection: Connection) -> None:
         with connection, suppress(EOFError, OSError):
-            (count, loan), started = connection.recv(), time.monotonic()
+            count, loan = connection.recv()
             pool, unfinished, sending = self._take(count), set[int](), threading.Lock()
+            started = time.monotonic()
 
             def answer(number: int, done: Future[bytes]) -> None:
                 error = done.exception()
