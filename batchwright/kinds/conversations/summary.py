@@ -27,7 +27,7 @@ class RecordSummary(NamedTuple):
 
 
 class _Tokens(Mapping[str, np.ndarray]):
-    """It holds each array as its number of rows and its bytes, which pickle ten times as fast."""
+    """It holds each array as its number of rows and its bytes, which are quicker to pickle."""
 
     def __init__(self, packed: dict[str, tuple[int, bytes]]) -> None:
         self._packed = packed
