@@ -60,7 +60,7 @@ def forking_process(expected: Sequence[str] = (), workers: int = 0) -> Iterator[
         stages, pool = f"{folder}/stages", f"{folder}/pool"
         with (
             _serving(stages, "batchwright.tasks.stage_parent", "serve_stages", *expected),
-            _serving(pool, "batchwright.work.shared_pool", "keep_pool", workers),
+            _serving(pool, "batchwright.work.pool_keeper", "keep_pool", workers),
         ):
             yield {SOCKET_VARIABLE: stages, POOL_VARIABLE: pool}
 

@@ -18,11 +18,11 @@ import pandas as pd
 from batchwright import terminal
 from batchwright.errors import MachineError, UsageError, unknown
 from batchwright.registry import kind_module
+from batchwright.validation.chunked_table import CHUNK_ROWS, CHUNKS_AT_ONCE
 from batchwright.work.parallel import CHUNK_BYTES, Job, Runner, Workload
 
 # Asking for ids instead of row numbers makes Great Expectations over ten times slower.
 _RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
-_ROWS_WORTH_FREEING = 300_000  # More than in a chunk, whose columns the next chunk replaces.
 
 
 class Check(NamedTuple):
@@ -30,6 +30,11 @@ class Check(NamedTuple):
     """Its index holds the rows' numbers."""
     expectation: str
     kwargs: dict[str, Any]
+
+    @property
+    def is_worth_freeing(self) -> bool:
+        """Whole columns of a large table are. Those of a chunk are replaced by the next chunk's."""
+        return len(self.frame) > CHUNKS_AT_ONCE * CHUNK_ROWS
 
 
 class Checked(NamedTuple):
@@ -85,7 +90,7 @@ def _checked_in_a_worker(kind: str | None, check: Check) -> Checked:
     if kind:
         kind_module(kind)  # It may register expectations of its own.
     checked = _checked(check)
-    if len(check.frame) > _ROWS_WORTH_FREEING:
+    if check.is_worth_freeing:
         gc.collect()
     return checked
 
@@ -94,7 +99,7 @@ def _checked(check: Check) -> Checked:
     with quiet():
         batch = _batch_definition().get_batch({"dataframe": check.frame})
         outcome = batch.validate(_expectation(*check[1:]), result_format=_RESULT_FORMAT)
-    if len(check.frame) > _ROWS_WORTH_FREEING:
+    if check.is_worth_freeing:
         _batch_definition.cache_clear()  # Its context keeps every column that it has computed.
     info, result = outcome.exception_info or {}, outcome.result
     for problem in (info, *info.values()):

@@ -12,6 +12,8 @@ from batchwright.store.spool import Spool
 from batchwright.store.table import to_frame
 
 CHUNK_ROWS = 1 << 16
+CHUNKS_AT_ONCE = 4
+"""An expectation that judges each row alone is shown this many together."""
 _RECORDS_AT_ONCE = 4096
 
 

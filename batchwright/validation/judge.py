@@ -14,13 +14,13 @@ from batchwright.findings import Code, Constraint, Finding
 from batchwright.settings import Expectation
 from batchwright.store.documents import Example, ExpectationResult
 from batchwright.store.table import require_columns
+from batchwright.validation import chunked_table
 from batchwright.validation.checker import Check, Checker, check_here, plain
 from batchwright.validation.chunked_table import ChunkedTable
 from batchwright.validation.judgement import Judgement, columns_of, condition_words
 from batchwright.validation.ledger import Ledger
 
 _EXAMPLES = 20
-_CHUNKS_AT_ONCE = 4
 _NOT_NULL = "expect_column_values_to_not_be_null"
 _BY_ROW = re.compile(
     r"expect_column_values_to_(not_)?(be_(between|in_set|null)|match_regex(_list)?)"
@@ -143,7 +143,7 @@ class _Rows:
             among = among & self.table.equals(*rule.when)
         columns = list(dict.fromkeys(filter(None, [rule.column, rule.equals])))
         present = [name for name in columns if name in self.table]
-        for frame in self.table.frames(present, among, _CHUNKS_AT_ONCE):
+        for frame in self.table.frames(present, among, chunked_table.CHUNKS_AT_ONCE):
             yield frame.reindex(columns=columns).astype("float64")
 
     def _outcome(self, rule: Expectation) -> tuple[bool, np.ndarray, Any]:
@@ -162,7 +162,7 @@ class _Rows:
         columns = [name for name in self.table.columns if name in named]
         # A condition may compare each row with all the others, as in `notes > notes.mean()`.
         is_by_row = _BY_ROW.fullmatch(rule.type) and not rule.kwargs.get("row_condition")
-        at_once = _CHUNKS_AT_ONCE if is_by_row else len(self.table.chunks)
+        at_once = chunked_table.CHUNKS_AT_ONCE if is_by_row else len(self.table.chunks)
         for frame in self.table.frames(columns, self.among, at_once):
             # Great Expectations mishandles pandas' own null, but knows NaN and None.
             given: dict[str, object] = {name: _with_numpy_nulls(frame[name]) for name in columns}

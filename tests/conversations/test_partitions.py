@@ -15,7 +15,7 @@ from batchwright.store.built import Built
 from batchwright.tasks.cleaning import trim_caches
 from batchwright.tasks.running import run_stage
 from batchwright.testing import artifact_hashes, build
-from batchwright.validation import chunked_table, judge
+from batchwright.validation import chunked_table
 from batchwright.workspace import Workspace
 from tests.conversations.helpers import SMALL, noise, record, write_lines
 from tests.conversations.reading import samples_in
@@ -44,7 +44,7 @@ def cut_small(monkeypatch):
     monkeypatch.setattr(listing, "SLICE_BYTES", 3000)
     monkeypatch.setattr(manifest, "PARTITION_ROWS", 24)
     monkeypatch.setattr(chunked_table, "CHUNK_ROWS", 64)
-    monkeypatch.setattr(judge, "_CHUNKS_AT_ONCE", 2)
+    monkeypatch.setattr(chunked_table, "CHUNKS_AT_ONCE", 2)
 
 
 def settings_for(source, tokenizer, **more):

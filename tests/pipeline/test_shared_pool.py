@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from batchwright.errors import UsageError
-from batchwright.work import shared_pool
+from batchwright.work import pool_keeper
 from batchwright.work.guarded import LocalWorkers
 from batchwright.work.shared_pool import POOL_VARIABLE, BorrowedPool
 from batchwright.workspace.params import check_name
@@ -22,9 +22,9 @@ from tests.support.commands import call, eventually, new_workspace
 _VALIDATE = """
 import sys
 from batchwright.tasks.stage_process import run_here
-from batchwright.validation import chunked_table, judge
+from batchwright.validation import chunked_table
 
-chunked_table.CHUNK_ROWS, judge._CHUNKS_AT_ONCE = int(sys.argv[1]), 1
+chunked_table.CHUNK_ROWS, chunked_table.CHUNKS_AT_ONCE = int(sys.argv[1]), 1
 assert not run_here(["manifest", "t"], 0) and not run_here(["validate", "t"], 0)
 print("great_expectations" in sys.modules)
 """
@@ -85,14 +85,14 @@ def test_a_second_borrower_does_not_wait_and_unfinished_work_is_ended(borrowed):
 
 def test_workers_are_replaced_only_after_a_long_loan(monkeypatch):
     def worker_of_a_loan(counted_as_long):
-        monkeypatch.setattr(shared_pool, "_LONG_LOAN_SECONDS", 0 if counted_as_long else 3600)
+        monkeypatch.setattr(pool_keeper, "_LONG_LOAN_SECONDS", 0 if counted_as_long else 3600)
         ours, theirs = Pipe()
         Thread(target=keeper.lend, args=[theirs]).start()
         with closing(LocalWorkers(1, 60, BorrowedPool(ours, 1))) as workers:
             return outcomes(workers, os.getpid)[0]
 
-    monkeypatch.setattr(shared_pool, "FOR_MANY_STAGES", ())
-    keeper = shared_pool._Keeper()
+    monkeypatch.setattr(pool_keeper, "FOR_MANY_STAGES", ())
+    keeper = pool_keeper._Keeper()
     first, second, third = map(worker_of_a_loan, [False, True, True])
     assert first == second != third
 

@@ -77,7 +77,7 @@ def test_an_own_expectation_of_the_whole_table_fails_the_dataset(tmp_path):
 
 def test_an_expectation_sees_every_column_and_row_that_it_asks_about(monkeypatch):
     monkeypatch.setattr(chunked_table, "CHUNK_ROWS", 2)
-    monkeypatch.setattr(judge, "_CHUNKS_AT_ONCE", 1)
+    monkeypatch.setattr(chunked_table, "CHUNKS_AT_ONCE", 1)
 
     def outcome(name, **kwargs):
         rule = Expectation(type=f"expect_{name}", kwargs=kwargs)
