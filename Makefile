@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup --no-loadscope-reorder
 # The promises that every kind keeps, and the tests that start no server, browser or trainer.
 QUICK := tests/test_architecture.py tests/test_errors.py tests/test_kinds.py tests/test_params.py \
 	tests/release/test_surface.py tests/formats/test_released_formats.py tests/store \

@@ -21,7 +21,8 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update"]
 
 def take_screenshots(address: str, folder: Path) -> None:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        path = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+        browser = playwright.chromium.launch(executable_path=path, args=OFFLINE)
         for name, (path, width, height) in PICTURES.items():
             page = browser.new_page(viewport={"width": width, "height": height})
             page.goto(f"{address}/{path}", wait_until="networkidle", timeout=120_000)

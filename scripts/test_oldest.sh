@@ -16,4 +16,4 @@ PYTHON
 "$work/env/bin/pip" install --quiet uv
 "$work/env/bin/uv" pip install --quiet --compile-bytecode --python "$work/env" \
     --requirement "$work/oldest.txt" --editable .
-PATH="$work/env/bin:$PATH" NUMBA_CACHE_DIR="$work/numba" "$work/env/bin/pytest" --numprocesses auto --dist loadfile "$@"
+PATH="$work/env/bin:$PATH" NUMBA_CACHE_DIR="$work/numba" "$work/env/bin/pytest" --numprocesses auto --dist loadgroup "$@"

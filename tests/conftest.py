@@ -58,6 +58,16 @@ def warm_workers(request):
         yield
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in its own hook.
 def pytest_collection_modifyitems(items):
-    """Slow files first, so that none is left to run alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "pipeline")
+    """One process runs a whole file, or a whole folder if its shared fixtures are slow to make.
+
+    The slow folders come first, so that none is left to run alone at the end.
+    """
+    whole = ("report", "streaming")
+    places = {folder: place for place, folder in enumerate((*whole, "pipeline", "manual"))}
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in whole else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))

@@ -99,7 +99,7 @@ def serve(server, visit):
 
 @pytest.fixture(scope="package")
 def browser():
-    if not (path := shutil.which("chromium")):
+    if not (path := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         missing = pytest.fail if os.environ.get("CI") else pytest.skip
         missing("needs Chromium on PATH: scripts/install_chromium.sh installs it")
     with sync_playwright() as playwright:
