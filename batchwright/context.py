@@ -47,7 +47,7 @@ class Context(Generic[SettingsT, SpecT, DataT]):
     workspace: Workspace
     name: str
     folder: Path
-    """Holds one artifact a stage."""
+    """The dataset's folder, which holds an artifact for each stage."""
     all_settings: SettingsT
     """For the pipeline's own use. Kinds read `settings`."""
     step: str = "manifest"
@@ -68,7 +68,7 @@ class Context(Generic[SettingsT, SpecT, DataT]):
 
     @cached_property
     def settings(self) -> SettingsT:
-        """Only those that this step has declared in `Kind.uses`."""
+        """The dataset's settings. A step can read only those that `Kind.uses` lists for it."""
         if self.step == "manifest":
             return self.all_settings
         return restrict(self.all_settings, self._used_settings())
@@ -79,7 +79,7 @@ class Context(Generic[SettingsT, SpecT, DataT]):
 
     @cached_property
     def root(self) -> Path:
-        """The folder at which the `files` of samples start."""
+        """The folder to which the `files` of samples are relative."""
         return self.kind.root(self.at("manifest"))
 
     @property
@@ -92,7 +92,10 @@ class Context(Generic[SettingsT, SpecT, DataT]):
         return EarlyParts(self.workspace.local / "scratch" / "parts" / digest_of(str(self.folder)))
 
     def input(self, setting: str) -> Path:
-        """The content that `Kind.gather` gave for a setting. Absent if it gave none."""
+        """Returns the file that holds what `Kind.gather` gave for a setting.
+
+        If it gave nothing, the file does not exist.
+        """
         return self.folder / "manifest" / "inputs" / setting
 
     def view(self) -> dict[str, Any]:
@@ -114,13 +117,13 @@ class Context(Generic[SettingsT, SpecT, DataT]):
         return [step_named(step).revision, self.kind.revisions.get(step, 1)]
 
     def samples(self) -> Iterator[Sample[SpecT]]:
-        """Every sample of the manifest, in the order of the sample table."""
+        """Yields every sample of the manifest, in the order of the sample table."""
         from batchwright.store.manifest import read_samples
 
         return read_samples(self.manifest)
 
     def table(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """The sample table, once validated. An unknown column is a settings error."""
+        """Returns the validated sample table. An unknown column is an error in the settings."""
         from batchwright.store.table import read_table
 
         return read_table(self.folder, columns)

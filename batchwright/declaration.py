@@ -15,7 +15,7 @@ class Detection:
     """What `batchwright add` found in a source."""
 
     summary: str
-    """Such as "1,036 MIDI files"."""
+    """What the source holds, as in "1,036 MIDI files"."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Inferred settings to write to params.yaml, by dotted path. None removes a setting."""
     notes: list[str] = field(default_factory=list)
@@ -33,14 +33,16 @@ class KindDeclaration(ABC, Generic[SettingsT]):
     settings_model: type[SettingsT]
     codes: ClassVar[Sequence[Code]]
     uses: ClassVar[Mapping[str, Sequence[str]]]
-    """The kind's own settings that each step reads, by dotted path; it sees no others.
+    """The kind's own settings that each step reads, by dotted path. A step sees no others.
 
     The steps are `measure`, `validate`, `bpe`, `encode`, `index`, `weights` and `loader`.
     `manifest` sees every setting: list there those that only it reads. Every step also sees those
     of `measure`, and the Dataset sees those of all steps but `manifest`.
     """
     revisions: ClassVar[Mapping[str, int]] = {}
-    """By step, `manifest` too; 1 if absent. Raise one with any change to what the step writes.
+    """The revision of each step, including `manifest`. A step that is not listed has revision 1.
+
+    Raise it whenever you change what the step writes.
 
     When only the values, findings or sketch of a measurement change, raise `columns` instead of
     `measure`: samples are then measured again, and their shards are kept.
@@ -48,7 +50,7 @@ class KindDeclaration(ABC, Generic[SettingsT]):
     path_settings: ClassVar[Sequence[str]] = ()
     """Settings that may be paths, which `add` makes relative to the workspace."""
     weight_methods: ClassVar[Sequence[str]] = ()
-    """Offered beside `uniform`, `group`, `balanced` and `column`."""
+    """The kind's own methods of weighting, beside `uniform`, `group`, `balanced` and `column`."""
     histograms: ClassVar[Sequence[str]] = ()
     """Columns of the sample table that the report draws."""
     units: ClassVar[Mapping[str, str]] = {}

@@ -19,12 +19,14 @@ class Code:
     severity: Severity
     meaning: str
     final: bool = False
-    """The fault leaves nothing to encode. Codes raised as `Rejected` are final."""
+    """Whether the fault leaves nothing to encode. A code that is raised as `Rejected` is final."""
     counted: bool = True
     """Whether a rejection counts toward `validate.max_rejected`."""
 
 
 class Finding(NamedTuple):
+    """One fault of one sample, under the name of a `Code`."""
+
     code: str
     message: str
     """The offending value and a remedy."""
@@ -46,7 +48,7 @@ class Constraint:
     max: float | None = None
     equals: str | None = None
     when: tuple[str, str | int] | None = None
-    """Judges only the samples whose column has this value."""
+    """A column and a value. If it is set, only the samples with that value are judged."""
 
     def holds(self, values: Mapping[str, Any]) -> bool:
         if self.when and values.get(self.when[0]) != self.when[1]:
@@ -82,8 +84,9 @@ COMMON_CODES = (
     Code(
         "duplicate",
         "warn",
-        "Another sample has the same content. If you reject this code, the first copy is kept, "
-        "and the others do not count toward `validate.max_rejected`.",
+        "Another sample has the same content or, in MIDI, much the same melodies. If you reject "
+        "this code, the first copy is kept, and the others do not count toward "
+        "`validate.max_rejected`.",
         counted=False,
     ),
     Code(
@@ -96,8 +99,8 @@ COMMON_CODES = (
     Code(
         "split_leak",
         "warn",
-        "The sample is in train or valid, and a related sample or a near copy is in a split "
-        "that is held out from it.",
+        "The sample is in train, and a related sample or a near copy is in valid or test. Or it "
+        "is in valid, and the other is in test.",
     ),
     Code(
         "benchmark_leak",

@@ -51,7 +51,7 @@ class Sample(Generic[SpecT]):
     """A file, a record or a scene, as listed by `Kind.scan`."""
 
     id: str
-    """Unique in the dataset, and stable when other samples come and go."""
+    """It must be unique in the dataset, and stay the same when other samples come and go."""
     files: list[str] = field(default_factory=list)
     """Every file that measuring or encoding opens, relative to the root. They may be missing."""
     spec: SpecT = field(default_factory=dict)  # type: ignore[assignment]
@@ -61,16 +61,16 @@ class Sample(Generic[SpecT]):
     columns: dict[str, Any] = field(default_factory=dict)
     """The user's own scalar columns."""
     findings: list[Finding] = field(default_factory=list)
-    """Faults seen while listing. With a final one, the sample is never measured."""
+    """The faults seen while listing. If one of them is final, the sample is never measured."""
     digests: list[str] = field(default_factory=list)
-    """SHA-256 of each of `files`, or "" where it cannot be read. The manifest stage fills it."""
+    """The SHA-256 of each of `files`, or "" if it cannot be read. The manifest stage fills it."""
     digest: str = ""
     """Identifies the content. The manifest stage derives it from `files`, `digests` and `spec`,
     unless the kind sets it, as for a member of an archive."""
     positional: bool = False
-    """The id holds a position, which other samples shift. The digest then decides the split."""
+    """Whether the id is a position, which other samples shift. `digest` then decides the split."""
     nbytes: int = field(default=0, compare=False)
-    """Roughly its size in memory, where `spec` can be large. Stages then hold fewer at once."""
+    """Its rough size in memory. Set it if `spec` is large, so that stages hold fewer at once."""
     origin: tuple[str, str] | None = field(default=None, compare=False)
     """For a record, its file within the source and its place there, as in ("a.jsonl", "line 7").
     It is only shown to people, and is no part of the digest."""
@@ -114,7 +114,7 @@ class Link(NamedTuple):
     reason: str
     """Completes "It has ... <other id>", as in "the same notes as"."""
     duplicate: bool = False
-    """One is a copy of the other, rather than merely related to it."""
+    """Whether one is a copy of the other, rather than merely related to it."""
 
 
 @dataclass(slots=True)
@@ -124,7 +124,7 @@ class Part:
     key: str
     """A `store.hashing.digest_of` everything that decides its bytes, the algorithm included."""
     nbytes: int
-    """Its size. An estimate will do if it depends on nothing but what the key covers."""
+    """Its size in bytes. An estimate will do, if it depends only on what the key covers."""
     content: np.ndarray | Callable[[], np.ndarray]
     """The array, or a picklable call that a worker makes if no shard holds the key yet."""
     sample: Sample | None = None
@@ -139,7 +139,7 @@ class Index:
     sample: np.ndarray
     """Each item's row in the sample table."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """One row an item. Token data has `length`, the most tokens that the item can take."""
+    """Arrays with a row for each item. Token data has `length`, the most tokens in an item."""
     split: np.ndarray | None = None
     """Each item's place in `SPLITS`, where that is not simply its sample's split."""
     tables: Mapping[str, np.ndarray] = field(default_factory=dict)

@@ -39,7 +39,7 @@ class Section(BaseModel):
 def added(
     default: object = None, *, default_factory: Callable[[], object] | None = None, **rules: Any
 ) -> Any:
-    """The `Field` of a setting that an earlier release lacks.
+    """Takes the place of pydantic's `Field` for a setting that an earlier release lacks.
 
     At its default it is left out of every stored file and digest, so it makes nothing stale.
     Opening a dataset puts it back.
@@ -59,7 +59,7 @@ class Split(Section):
     test: float = Field(
         0.0, ge=0, le=1, description="The share of the data that is held out for testing."
     )
-    seed: int = Field(0, description="Another seed holds out other samples.")
+    seed: int = Field(0, description="The seed that decides which samples are held out.")
     group_by: str | list[str | list[str]] = Field(
         [],
         description="Samples that have the same value in one of these columns go to the same "

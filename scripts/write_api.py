@@ -1,35 +1,48 @@
 """Writes the page of the Python API from the code: `python scripts/write_api.py docs/api.md`."""
 
+import ast
 import dataclasses
 import inspect
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 
 INTRODUCTION = """# Python API
 
 `make docs` writes this page from the code. Everything on it keeps working in later releases.
+A default of `...` means that the keyword is left out, and `<factory>` is an empty list or dict.
 """
 PACKAGES = ("", ".kinds.midi", ".kinds.conversations", ".kinds.change", ".bpe")
 ALSO = {
-    "What `open_dataset` and `create_loader` return": (
-        "loading.dataset:ItemDataset",
-        "loading.loader:Loader",
-        "loading.batch:Batch",
-    ),
+    "What `create_loader` returns": ("loading.loader:Loader", "loading.batch:Batch"),
     "For a kind of your own": (
         "declaration:KindDeclaration",
         "kinds.base:Kind",
         "kinds.partitioned:PartitionedKind",
         "kinds.partitioned:PartBatch",
         "context:Context",
+        "loading.dataset:ItemDataset",
         "loading.dataset:BuiltDataset",
         "loading.tokens:TokenItems",
         "testing:KindTests",
     ),
+    "What a kind makes and calls": (
+        "settings:Settings",
+        "settings:added",
+        "declaration:Detection",
+        *(f"findings:{name}" for name in ("Code", "Finding", "Constraint")),
+        *(f"samples:{name}" for name in ("Sample", "Measurement", "Link", "Part", "Index")),
+        "errors:decoding",
+        "store.hashing:digest_of",
+        "loading.tokens:token_item",
+    ),
 }
-FOR_THE_PIPELINE = {"workload", "measurer", "view", "revision", "summarise", "released_content"}
+FOR_THE_PIPELINE = {
+    *("workload", "measurer", "view", "revision", "borrowers", "all_settings"),
+    *("summarise", "released_content", "released_fingerprint"),
+}
 
 
 def signature(function: object) -> str:
@@ -41,12 +54,12 @@ def signature(function: object) -> str:
 
 
 def _named(parameter: inspect.Parameter) -> bool:
-    return parameter.default is not parameter.empty and inspect.isfunction(parameter.default)
+    return parameter.default is ... or inspect.isfunction(parameter.default)
 
 
 class _Named:
-    def __init__(self, function: object) -> None:
-        self._name = function.__name__
+    def __init__(self, default: object) -> None:
+        self._name = getattr(default, "__name__", "...")
 
     def __repr__(self) -> str:
         return self._name
@@ -69,8 +82,19 @@ def prose(thing: object) -> Iterator[str]:
         yield "\n".join(entries) + "\n"
 
 
+def attributes(owner: type) -> Iterator[str]:
+    """A list of those that have a docstring. Python keeps these only in the source."""
+    lines = []
+    for declared, following in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
+        if isinstance(declared, ast.AnnAssign) and isinstance(following, ast.Expr):
+            name, words = declared.target.id, following.value.value.split()
+            lines += [] if name in FOR_THE_PIPELINE else [f"- `{name}`: {' '.join(words)}\n"]
+    if lines:
+        yield "".join(lines)
+
+
 def members(owner: type) -> Iterator[str]:
-    for name, member in vars(owner).items():
+    for name, member in dict(vars(owner)).items():  # Looking at a pydantic model changes it.
         function = getattr(member, "__func__", None) or getattr(member, "fget", None)
         function = function or getattr(member, "func", member)
         if name.startswith("_") or name in FOR_THE_PIPELINE:
@@ -85,12 +109,14 @@ def entry(name: str, thing: object) -> Iterator[str]:
     if not callable(thing):
         yield f"`{name}` is {thing!r}.\n"
         return
-    is_made = not inspect.isclass(thing) or inspect.isfunction(vars(thing).get("__init__"))
+    makers = (vars(thing).get("__init__"), getattr(vars(thing).get("__new__"), "__func__", None))
+    is_made = not inspect.isclass(thing) or any(map(inspect.isfunction, makers))
     yield f"### {name}\n"
     if is_made:
         yield f"```text\n{name}{signature(thing)}\n```\n"
     yield from prose(thing)
     if inspect.isclass(thing):
+        yield from attributes(thing)
         yield from members(thing)
 
 

@@ -29,6 +29,11 @@ ENVIRONMENT = [
     ("`BATCHWRIGHT_SCHEDULER`", "Does what `--scheduler` does, and also under `dvc repro`."),
     ("`BATCHWRIGHT_VERBOSE`", "Does what `--verbose` does, if it is not empty."),
     (
+        "`BATCHWRIGHT_CACHE_DIR`, `BATCHWRIGHT_CACHE_BYTES`",
+        "The folder and the size of the [cache of downloads and archives](sources.md#the-cache).",
+    ),
+    ("`BATCHWRIGHT_REMOTE_PATIENCE`", "For how many seconds a failed request is tried again."),
+    (
         "`PREFECT_API_URL`",
         "The address of a Prefect server of your own. Your active Prefect profile may name it too.",
     ),
@@ -49,15 +54,21 @@ def commands() -> Iterator[str]:
         about = re.split(r"\n\s*Parameters\n", command.default_command.__doc__)[0]
         yield "\n".join(line.strip() for line in about.strip().splitlines()) + "\n"
         arguments = command.assemble_argument_collection(parse_docstring=True)
-        rows = [(f"`{each.name}`", _flag_default(each), each.parameter.help) for each in arguments]
+        rows = [(_flag_name(each), _flag_default(each), each.parameter.help) for each in arguments]
         yield table(["Argument", "Default", "Meaning"], rows)
 
 
 def _flag_default(argument: Any) -> str:
     default = argument.field_info.default
-    return (
-        "" if default is argument.field_info.empty or default in (None, False) else f"`{default}`"
-    )
+    if default is argument.field_info.empty:
+        return "required" if argument.required else ""
+    return "" if default is False or default in (None, ()) else f"`{default}`"
+
+
+def _flag_name(argument: Any) -> str:
+    """As people type it: by position, where the command takes it so."""
+    is_positional = argument.field_info.is_positional
+    return f"`{argument.name.lstrip('-').upper() if is_positional else argument.name}`"
 
 
 def setting_row(path: str, field: Any) -> tuple[str, str, str]:

@@ -57,7 +57,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
 
     @abstractmethod
     def parts(self, context: Context[SettingsT, SpecT, DataT]) -> Iterable[Part]:
-        """The arrays to store, in a stable order."""
+        """Yields the arrays to store, in a stable order."""
 
     @abstractmethod
     def index(self, context: Context[SettingsT, SpecT, DataT], shards: Shards) -> Index:
@@ -65,18 +65,18 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
 
     @abstractmethod
     def batch_constraints(self, built: Built) -> Sequence[Constraint]:
-        """What the loader stage requires of `BuiltDataset.measure_batch`."""
+        """Returns the rules that the values from `BuiltDataset.measure_batch` must keep."""
 
     # Optional: each has a default that suits a simple kind.
 
     def root(self, context: Context[SettingsT, SpecT, DataT]) -> Path:
-        """The folder at which the `files` of samples start."""
+        """Returns the folder to which the `files` of samples are relative."""
         return context.source if context.source.is_dir() else context.source.parent
 
     def gather(
         self, context: Context[SettingsT, SpecT, DataT], borrow: Callable[[str, str], Path]
     ) -> dict[str, bytes]:
-        """The content of settings that name something to read, such as a tokenizer.
+        """Returns the content of the settings that name something to read, such as a tokenizer.
 
         Steps then depend on that content, not on the name, and read it at `context.input(path)`.
         `borrow(dataset, stage)` gives the folder of another dataset's up-to-date artifact.
@@ -100,18 +100,21 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
         return [Comparison("exact", "Samples with the same content")]
 
     def review(self, table: pd.DataFrame, context: Context[SettingsT, SpecT, DataT]) -> None:
-        """A last look at the sample table, splits included, to `context.warn` of what it shows.
+        """Is called with the finished sample table, so that the kind can `context.warn` about it.
 
         `given_split` holds the source's splits. The kind may rewrite `split`; `mixed` there means
         that `index` gives each of the sample's items its own.
         """
 
     def fit(self, context: Context[SettingsT, SpecT, DataT], folder: Path) -> Mapping[str, float]:
-        """The bpe stage: learns from the training split, writes to `folder`, returns metrics."""
+        """Learns from the training split, writes the result to `folder`, and returns metrics."""
         return {}
 
     def default_weight_method(self, info: Mapping[str, Any]) -> str:
-        """Returns the method to use when `weights.method` is not set. `info` is the index's."""
+        """Returns the method to use when `weights.method` is not set.
+
+        `info` comes from the `Index` that `index` returned.
+        """
         return "uniform"
 
     def weights(
@@ -122,7 +125,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
     ) -> np.ndarray:
         """Returns a weight for each training item, by one of `weight_methods`, on any scale.
 
-        `arrays` are the index's, `sample` among them, cut to the training items.
+        `arrays` holds the index's arrays, including `sample`, with a row for each training item.
         """
         raise NotImplementedError(f"{self.name} lists {method} but does not compute it")
 
@@ -145,7 +148,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
     def thumbnail(
         self, sample: Sample[SpecT], context: Context[SettingsT, SpecT, DataT]
     ) -> bytes | None:
-        """A small PNG of a sample with a finding, made in a worker. May raise `Rejected`."""
+        """Makes a small PNG of a sample with a finding, in a worker. It may raise `Rejected`."""
         return None
 
     def show_source(
@@ -154,7 +157,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
         findings: Sequence[Finding],
         context: Context[SettingsT, SpecT, DataT],
     ) -> Iterable[SourceBlock]:
-        """A sample as it stands in the source, made in a worker, for the explorer and `preview`.
+        """Shows a sample as it stands in the source, for the explorer and `preview`, in a worker.
 
         The sample may be rejected, and its files damaged or absent. What was yielded before a
         `Rejected` is still shown. By default, each file is shown as a picture, as text or as bytes.
@@ -162,7 +165,7 @@ class Kind(KindDeclaration[SettingsT], Generic[SettingsT, SpecT, DataT]):
         return show_files(sample.files, context.root, findings)
 
     def report_tables(self, built: Built) -> Sequence[Table | Picture]:
-        """The kind's own sections of the report on a finished build."""
+        """Returns the kind's own sections of the report on a finished build."""
         return ()
 
 

@@ -34,13 +34,13 @@ _FOR_MANY = {
 
 
 class PartBatch(NamedTuple):
-    """Consecutive parts, as `Kind.parts` would give them."""
+    """Describes several consecutive parts, in the order in which `Kind.parts` would give them."""
 
     keys: np.ndarray
-    """Of type S32, each a `digest_of`."""
+    """The key of each part, which is a `digest_of`. The array has the type S32."""
     nbytes: np.ndarray
     read: Callable[[Sequence[str]], Iterable[np.ndarray]]
-    """A picklable call that gives the arrays with some of those keys, in a worker."""
+    """A picklable call that takes some of the keys and gives their arrays. A worker calls it."""
 
 
 class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, DataT, SummaryT]):
@@ -53,13 +53,17 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
 
     @abstractmethod
     def scan_batches(self, context: Context[SettingsT, SpecT, DataT]) -> Iterator[pa.RecordBatch]:
-        """What `scan` lists, as `store.manifest.batch_of` makes it."""
+        """Yields the samples that `scan` would list, in batches from `store.manifest.batch_of`."""
 
     @abstractmethod
     def measure_many(
         self, samples: Sequence[Sample[SpecT]], context: Context[SettingsT, SpecT, DataT]
     ) -> Sequence[Measurement[DataT] | Rejected]:
-        """It calls `work.guarded.restart_clock` before each sample."""
+        """Returns a `Measurement` or a `Rejected` for each sample.
+
+        Call `work.guarded.restart_clock` before each one, so that the time limit applies to it
+        alone.
+        """
 
     @abstractmethod
     def condense(
@@ -67,23 +71,32 @@ class PartitionedKind(Kind[SettingsT, SpecT, DataT], Generic[SettingsT, SpecT, D
         measurements: Sequence[Measurement[DataT] | None],
         context: Context[SettingsT, SpecT, DataT],
     ) -> Condensed[SummaryT]:
-        """Of one partition. It sees the settings of `measure`."""
+        """Returns a small summary of one partition's measurements, and its arrays by key.
+
+        It sees only the settings of `measure`.
+        """
 
     @abstractmethod
     def relate_columns(
         self, sketches: Callable[[], Iterable[pa.Array]], context: Context[SettingsT, SpecT, DataT]
     ) -> Iterable[Link]:
-        """Each call of `sketches` gives them all, some at a time."""
+        """Returns the links that `relate` would.
+
+        Each call of `sketches()` yields all the sketches again, in chunks.
+        """
 
     @abstractmethod
     def part_batches(self, context: Context[SettingsT, SpecT, DataT]) -> Iterable[PartBatch]:
-        """What `parts` gives, as keys and sizes. Only the workers make the arrays."""
+        """Yields the keys and sizes of the parts. Only the workers make their arrays."""
 
     @abstractmethod
     def index_pieces(
         self, context: Context[SettingsT, SpecT, DataT], shards: Shards
     ) -> Iterable[Index]:
-        """At least one. Their arrays and tables are joined; the last has `info` and `metrics`."""
+        """Yields the index in one or more pieces.
+
+        Their arrays and tables are joined, and `info` and `metrics` come from the last piece.
+        """
 
     def partitions(self, context: Context[SettingsT, SpecT, DataT]) -> Partitions[SummaryT]:
         from batchwright.work.partitions import Hooks, Partitions

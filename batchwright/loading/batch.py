@@ -15,13 +15,14 @@ from batchwright.loading.dataset import Drawn, ItemDataset
 
 
 class Batch(dict[str, Any]):
-    """A model's inputs. The rest are attributes, not keys, so that `model(**batch)` works.
+    """A dict of a model's inputs, so that `model(**batch)` works.
 
-    `batch["ids"]`, `batch["filler"]` and `batch[field]` read them too.
+    `ids`, `filler` and `fields` are attributes and not keys, but `batch["ids"]`, `batch["filler"]`
+    and `batch[field]` read them too.
     """
 
     ids: list[str]
-    """Of the items, row by row. Empty for filler."""
+    """The ids of the items, row by row. A batch of filler has none."""
     filler: bool
     """Whether this only keeps a rank in step: it holds one item, with every label ignored."""
     fields: dict[str, list[Any]]
@@ -40,7 +41,7 @@ class Batch(dict[str, Any]):
         raise AttributeError(f"A batch has no attribute {name!r}. Its tensors are keys.")
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
-        """A copy with its tensors on `device`."""
+        """Returns a copy with its tensors on `device`."""
         moved = copy.copy(self)
         for key, value in self.items():
             moved[key] = _moved(value, device, non_blocking)

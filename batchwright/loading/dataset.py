@@ -52,27 +52,30 @@ class Batching(Protocol):
 
 
 class ItemDataset(Dataset[Item], ABC):
-    """One split's items. A kind implements `read` and `collate`; the loader calls `draw`."""
+    """The items of one split, as a torch Dataset.
+
+    A kind implements `read`, `collate` and `as_filler`, and the loader calls `draw`.
+    """
 
     kind: str
     split: str
     ids: Sequence[str]
     fingerprint: str
-    """Equal between datasets that give the same items. Set it with `identify`."""
+    """A hash that is equal for datasets that give the same items. Set it with `identify`."""
     content: Content = MappingProxyType({})
-    """What the fingerprint is a digest of. For a build of release 0.1, only split and options."""
+    """What the fingerprint is a hash of. A build of release 0.1 has only its split and options."""
     released_fingerprint: str | None = None
     """The fingerprint that release 0.1 gave the same dataset, which its loader states hold."""
     weights: np.ndarray | None = None
-    """Float64, one an item, summing to 1. None outside the training split."""
+    """A float64 weight for each item. They sum to 1, and only the training split has them."""
     weighted: bool = False
     """Whether training draws by `weights`, with replacement, rather than shuffling."""
     lengths: np.ndarray | None = None
     """For token data, the most tokens that each item can have."""
     vocabulary: str | None = None
-    """Equal between datasets whose items can share a batch."""
+    """A hash that is equal for datasets whose items can share a batch."""
     batch_format: Mapping[str, object] = MappingProxyType({})
-    """What else must be equal to share a batch, by the name of the setting or option for it."""
+    """The settings and options, by name, that must also be equal for datasets to share a batch."""
     batch_size: int = 8
     fields: Sequence[str] = ()
     """Keys that `draw` adds from the user's columns. `collate` leaves them to the loader."""
@@ -82,26 +85,32 @@ class ItemDataset(Dataset[Item], ABC):
 
     @abstractmethod
     def read(self, index: int, rng: np.random.Generator | None) -> Item:
-        """The item. All randomness comes from `rng`, which is None unless `random` is set."""
+        """Returns item `index`.
+
+        Take all randomness from `rng`, which is None unless the Dataset sets `random = True`.
+        """
 
     @abstractmethod
     def collate(self, items: Sequence[Item]) -> dict[str, Any]:
-        """One batch from these items."""
+        """Makes one batch from these items."""
 
     @abstractmethod
     def as_filler(self, item: Item) -> Item:
-        """A copy with every label ignored, for a rank that has nothing in the last batch."""
+        """Returns a copy with every label ignored, for a rank with no item in the last batch."""
 
     def collate_packed(self, rows: Sequence[Sequence[Item]], length: int) -> dict[str, Any]:
-        """One batch in which each row joins several items and has `length` tokens."""
+        """Makes one batch in which each row joins several items and has `length` tokens."""
         raise UsageError(f'{self.kind} datasets cannot be packed. Leave out batching="packed".')
 
     def batching_beside(self, parts: Sequence[ItemDataset]) -> Batching:
-        """How its items are batched in a mixture of `parts`, if the others change that."""
+        """Returns the object that batches this dataset's items when it is mixed with `parts`.
+
+        By default, that is the dataset itself.
+        """
         return self
 
     def read_batch(self, indices: Sequence[int]) -> dict[str, Any] | None:
-        """What `collate` would make of these items, if the kind has a quicker way to it.
+        """Returns the batch of these items if the kind has a quicker way than `collate`, or None.
 
         The loader asks only when there is no randomness, transform or field.
         """
@@ -113,7 +122,7 @@ class ItemDataset(Dataset[Item], ABC):
         self.fingerprint = digest_of(self.content)
 
     def difference(self, fingerprint: object, content: Content) -> str | None:
-        """How the dataset with this fingerprint and content differs from this one, if it does."""
+        """Says how the dataset with this fingerprint and content differs, or returns None."""
         if fingerprint == self.fingerprint or (
             not content and fingerprint and fingerprint == self.released_fingerprint
         ):
@@ -136,13 +145,16 @@ class ItemDataset(Dataset[Item], ABC):
         return [self[index] for index in indices]
 
     def draws(self, use_weights: bool = True) -> Draws:
-        """How training picks this dataset's items."""
+        """Returns the rule by which training picks items: by weight, or by a shuffle."""
         if use_weights and self.weighted and self.weights is not None:
             return Weighted(self.weights, len(self))
         return Shuffled(len(self))
 
     def draw(self, index: int, key: tuple[int, int, int]) -> Item:
-        """The item as drawn at `key`: a seed, an epoch and a position in it."""
+        """Returns item `index`, with its fields added and its transform applied.
+
+        `key` holds the seed, the epoch and the position that decide its randomness.
+        """
         rng = np.random.default_rng(key) if self.random or self.transform else None
         item = self.read(index, rng if self.random else None)
         if self.fields:
@@ -150,7 +162,10 @@ class ItemDataset(Dataset[Item], ABC):
         return self.transform(item, rng) if self.transform and rng else item
 
     def fields_beside(self, item: Item, index: int) -> dict[str, Any]:
-        """`field_values`, unless one of them would replace a key of `item`."""
+        """Returns the item's values of `metadata.fields`.
+
+        It raises `UsageError` if one of them is named like a key of `item`.
+        """
         if taken := [name for name in self.fields if name in item]:
             raise UsageError(
                 f"metadata.fields names {taken[0]!r}, which would replace a key of every "
@@ -209,14 +224,14 @@ class BuiltDataset(ItemDataset):
 
     @abstractmethod
     def measure_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """Numbers about a real batch, for `Kind.batch_constraints`."""
+        """Returns measurements of a batch, which `Kind.batch_constraints` then checks."""
 
     @abstractmethod
     def preview(self, index: int) -> Sequence[Block]:
-        """What the model will see of one item."""
+        """Returns the blocks that show what the model will see of one item."""
 
     def stored_content(self, checksums: np.ndarray) -> Mapping[str, str]:
-        """Digests of what is stored of this split's items, each named for what it covers.
+        """Returns hashes of this split's stored items, each named for what it covers.
 
         `checksums` holds one for each part. This default covers every part, so that a change to
         any split refuses a state. A kind that knows which parts its items read can do better.
@@ -229,7 +244,10 @@ class BuiltDataset(ItemDataset):
         return {"items": digest_of_arrays(*arrays, *tables, built.info, checksums)}
 
     def loading_settings(self) -> Sequence[str]:
-        """The settings that reading this split's items depends on. By default, any that it may."""
+        """Returns the settings on which this split's items depend.
+
+        By default, these are all the settings that the Dataset can see.
+        """
         uses = declaration_of(self.kind).uses
         steps = ("measure", "bpe", "encode", "index", "loader")
         return [path for step in steps for path in uses.get(step, ())]

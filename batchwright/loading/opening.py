@@ -51,7 +51,7 @@ def open_dataset(
         use. Take all randomness from the NumPy generator `rng`, and the batches stay reproducible.
     stream
         With True, the dataset is read from the default DVC remote. With the name of a remote, it is
-        read from that one.
+        read from that one. By default, it is read from the workspace.
     rev
         The git revision whose version of the dataset to stream. By default, it is the version in
         the workspace's dvc.lock.

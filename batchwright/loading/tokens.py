@@ -30,7 +30,7 @@ class TokenItems(ItemDataset):
 
 
 def token_item(ids: np.ndarray, untrained: int = 0) -> Item:
-    """An item whose labels are its ids, but for the first `untrained`."""
+    """Makes an item whose labels are its ids. The loss ignores the first `untrained` of them."""
     labels = ids.astype(np.int64)
     labels[:untrained] = IGNORED
     return _tensors(ids.astype(np.int64), np.ones(len(ids), np.bool_), labels)

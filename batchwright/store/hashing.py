@@ -13,7 +13,7 @@ _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def digest_of(*values: Any) -> str:
-    """32 hexadecimal digits that identify a sequence of bytes, arrays and JSON values."""
+    """Returns 32 hexadecimal digits that identify a sequence of bytes, arrays and JSON values."""
     digest = hashlib.sha256()
     for value in values:
         if isinstance(value, bytes):

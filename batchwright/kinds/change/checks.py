@@ -38,16 +38,22 @@ _FINAL = {
 }
 CODES = (
     *(Code(name, "reject", meaning, final=True) for name, meaning in _FINAL.items()),
-    Code("single_frame", "reject", "A video has under two frames.", final=True, counted=False),
+    Code("single_frame", "reject", "A scene has fewer than two dates.", final=True, counted=False),
     Code(
         "date_invalid",
         "reject",
         "A date cannot be read. If this only warns, frames are ordered by their names.",
     ),
-    Code("crs_mismatch", "reject", "Its dates or labels have different coordinate systems."),
-    Code("grid_mismatch", "reject", "Their georeferences differ by more than a tenth of a pixel."),
+    Code("crs_mismatch", "reject", "A scene's dates or labels have different coordinate systems."),
     Code(
-        "no_overlap", "reject", "A warped file, or a scene's own polygons, lie wholly outside it."
+        "grid_mismatch",
+        "reject",
+        "The georeferences of a scene's files differ by more than a tenth of a pixel.",
+    ),
+    Code(
+        "no_overlap",
+        "reject",
+        "A scene's own polygons, or a warped file, lie wholly outside the scene.",
     ),
     Code(
         "mask_values",

@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from batchwright.kinds.conversations.settings import ConversationSettings, Profile
 
 _FINAL = {
-    "bad_record": "Not valid JSON or CSV, a missing or mistyped field, or a prompt with no answer.",
+    "bad_record": "The record is not valid JSON or CSV, has a missing or mistyped field, or has a "
+    "prompt with no answer.",
     "unknown_role": "A turn's role is not system, user, assistant or tool, under any known name.",
     "bad_tool": "A tool's definition or a call's arguments are not JSON, or it has no name.",
     "unsupported_audio": "The record has audio.",
     "unsupported_tools": "The record has tools or calls, and the profile has no format for them.",
-    "unsupported_content": "Something else that the profile or the objective cannot express.",
-    "remote_media": "A medium is a URL. Nothing is fetched.",
+    "unsupported_content": "The record holds something that the profile or the objective cannot "
+    "express, other than audio or tools.",
+    "remote_media": "An image or a video is a URL outside the media root, so it is not fetched.",
     "outside_media_root": "A path leads out of `media_root`, and `allow_outside_root` is off.",
     "unreadable_media": "A file is missing, truncated or in no known format.",
     "too_large": "The record or a medium is beyond one of `limits`.",
@@ -59,7 +61,11 @@ CODES = (
     Code("under_budget", "warn", "Rounding leaves a visual below its pixel budget."),
     Code("exif_ignored", "warn", "A photograph's EXIF orientation is not applied."),
     Code("alpha_discarded", "warn", "An image's transparency is dropped."),
-    Code("sixteen_bit_clipped", "warn", "Grey levels above 255 turn white, or fractions black."),
+    Code(
+        "sixteen_bit_clipped",
+        "warn",
+        "An image has grey levels above 255, which turn white, or from 0 to 1, which turn black.",
+    ),
     Code("video_ignored", "warn", "Under Ovis, a video beside images is left out."),
     Code("control_token", "warn", "A turn's text spells a control token."),
     Code("box_coordinates", "warn", "The text holds a box, and its image is resized."),

@@ -42,7 +42,9 @@ _WARNED_ON_ACCESS = (
 
 
 class ConversationDataset(ConversationItems):
-    """`dataset[i]` gives the tensors of record `i`, or raises `Rejected`.
+    """Reads a manifest without a workspace, and decodes each record when you ask for it.
+
+    `dataset[i]` gives the tensors of record `i`, or raises `Rejected`.
 
     `settings` are those under `profile`, such as `patch_size`, and also `fixes`, `rename`,
     `limits`, `allow_outside_root`, `read_packed`, `dummy_image`, `objective`, `text_prompts`,

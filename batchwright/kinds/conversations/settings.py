@@ -90,7 +90,7 @@ class Profile(Section):
     max_frames: int = Field(
         8,
         ge=1,
-        description="From a video with more frames than this, so many are taken at even steps.",
+        description="The most frames to take from a video. They are taken at even steps.",
     )
     multimodal_max_length: int | None = Field(
         4096,
@@ -144,12 +144,13 @@ class Profile(Section):
     train_preamble: bool = added(
         False,
         description="Under the profile `processor`, the loss also covers what the template writes "
-        "at the start of an answer, such as an empty `<think>` block. `add` turns it on.",
+        "at the start of an answer, such as an empty `<think>` block. `add` turns it on if the "
+        "template may write one.",
     )
     compact_pixels: bool = added(
         False,
         description="Under the profile `processor`, stores each pixel value in one byte wherever "
-        "that loses nothing. `add` turns it on.",
+        "that loses nothing. `add` turns it on for a model that takes images.",
     )
     processor_options: dict[str, JsonValue] = added(
         {},

@@ -161,7 +161,9 @@ class Bpe(Section):
         "are learned from a sample of its pieces.",
     )
     seed: int = Field(
-        0, description="Chooses the sample of pieces that `bpe.max_tokens` calls for."
+        0,
+        description="The seed that picks the pieces to learn from, if the training split has more "
+        "than `bpe.max_tokens`.",
     )
 
 

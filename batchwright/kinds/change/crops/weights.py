@@ -27,14 +27,17 @@ class CountedCrops(Protocol):
 def sampler_weights(
     changed: ArrayLike, unchanged: ArrayLike, method: str = "ratio_pct"
 ) -> np.ndarray:
-    """One float64 a crop, summing to 1. A crop with no labelled pixel gets 0."""
+    """Returns a weight for each crop, from its numbers of changed and unchanged pixels.
+
+    The weights are float64, and sum to 1. A crop with no labelled pixel gets 0.
+    """
     return weigh(changed, unchanged, method, lambda text: warnings.warn(text, stacklevel=4))
 
 
 def compute_dataset_example_weights(
     dataset: CountedCrops, weight_method: str = "ratio_pct"
 ) -> np.ndarray:
-    """The weight of each of a dataset's crops. It reads no pixels: the index has the counts."""
+    """Returns a weight for each crop of a dataset, from the counts in its index."""
     if weight_method == BY_CLASS:
         return class_weights(np.array(list(dataset.class_counts().values())).T)
     return sampler_weights(*dataset.pixel_counts(), weight_method)

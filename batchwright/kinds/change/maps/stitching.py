@@ -77,7 +77,10 @@ class Stitcher:
         self._scratch.cleanup()
 
     def add(self, predictions: object, batch: Mapping[str, Sequence[Any]]) -> None:
-        """`predictions` is N x H x W or N x bands x H x W, for the N crops of a loader's batch."""
+        """Adds the predictions for one batch of a loader.
+
+        For a batch of N crops, `predictions` is N x H x W or N x bands x H x W.
+        """
         if not Path(self._scratch.name).is_dir():
             raise UsageError("This Stitcher is closed. Make another.")
         if hasattr(predictions, "detach"):
