@@ -43,7 +43,7 @@ _TABLE = (
         activity="scanning the source",
     ),
     Stage(
-        "validate", "manifest/samples.parquet", uses=_VALIDATION, revision=3, activity="validating"
+        "validate", "manifest/samples.parquet", uses=_VALIDATION, revision=4, activity="validating"
     ),
     Stage("gate", "validate/record.json", has_settings=False, has_metrics=False),
     Stage("bpe", "gate/record.json"),
