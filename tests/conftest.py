@@ -22,7 +22,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Nor may they write to the user's 
 _TESTS = Path(__file__).resolve().parent
 _PLUGINS = [str(_TESTS / "support" / "plugins"), str(_TESTS.parent / "examples" / "text_kind")]
 sys.path += _PLUGINS
-os.environ["PYTHONPATH"] = os.pathsep.join([str(_TESTS.parent), *_PLUGINS])
+_STARTUP = str(_TESTS / "support" / "startup")
+os.environ["PYTHONPATH"] = os.pathsep.join([str(_TESTS.parent), *_PLUGINS, _STARTUP])
 
 # Hundreds of small builds would otherwise spend much of their time on imports and collections.
 pool.PRELOADS += ("tests.support.preloaded",)
