@@ -84,11 +84,13 @@ def prose(thing: object) -> Iterator[str]:
 
 def attributes(owner: type) -> Iterator[str]:
     """A list of those that have a docstring. Python keeps these only in the source."""
-    lines = []
-    for declared, following in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
-        if isinstance(declared, ast.AnnAssign) and isinstance(following, ast.Expr):
-            name, words = declared.target.id, following.value.value.split()
-            lines += [] if name in FOR_THE_PIPELINE else [f"- `{name}`: {' '.join(words)}\n"]
+    statements = ast.parse(inspect.getsource(owner)).body[0].body
+    lines = [
+        f"- `{declared.target.id}`: {' '.join(following.value.value.split())}\n"
+        for declared, following in pairwise(statements)
+        if isinstance(declared, ast.AnnAssign) and isinstance(following, ast.Expr)
+        if declared.target.id not in FOR_THE_PIPELINE
+    ]
     if lines:
         yield "".join(lines)
 
@@ -105,14 +107,18 @@ def members(owner: type) -> Iterator[str]:
             yield from prose(function)
 
 
+def has_constructor(owner: type) -> bool:
+    """Whether it has one of its own, which for a named tuple is `__new__`."""
+    own = vars(owner).keys() & {"__init__", "__new__"}
+    return any(inspect.isfunction(getattr(owner, name)) for name in own)
+
+
 def entry(name: str, thing: object) -> Iterator[str]:
     if not callable(thing):
         yield f"`{name}` is {thing!r}.\n"
         return
-    makers = (vars(thing).get("__init__"), getattr(vars(thing).get("__new__"), "__func__", None))
-    is_made = not inspect.isclass(thing) or any(map(inspect.isfunction, makers))
     yield f"### {name}\n"
-    if is_made:
+    if not inspect.isclass(thing) or has_constructor(thing):
         yield f"```text\n{name}{signature(thing)}\n```\n"
     yield from prose(thing)
     if inspect.isclass(thing):
