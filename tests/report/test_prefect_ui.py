@@ -1,6 +1,7 @@
 """From a failed run in Prefect's UI to our report, in a real browser."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,6 +12,24 @@ from tests.pipeline.test_serve import Served
 from tests.report.support import ODD_NAMES, assert_shown_as_text, said, text_of
 from tests.support.commands import end_all, eventually, new_workspace
 from tests.support.texts import FRAGILE, write_texts
+
+SWAP_FOR_COPY = """awaited => {
+    const live = document.body;
+    if (!awaited.every(text => live.innerText.includes(text))) return false;
+    live.replaceWith(live.cloneNode(true));
+    return live;
+}"""
+
+
+@contextmanager
+def held_still(page, *awaited):
+    """Shows a copy of the page, taken at a moment when it shows all the awaited texts.
+
+    Prefect blanks an artifact and draws it anew whenever more of its details arrive.
+    """
+    live = page.wait_for_function(SWAP_FOR_COPY, arg=list(awaited))
+    yield
+    live.evaluate("live => document.body.replaceWith(live)")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +55,7 @@ def test_a_failed_run_leads_to_its_report_with_odd_names_as_text(visit, served, 
     page.keyboard.press("Enter")
     page.wait_for_url("**/dashboard*")
 
-    def open_artifact(key, awaited):
+    def open_artifact(key):
         if version == "v2":
             page.goto(f"{served.ui}/v2/runs/flow-run/{served.run['id']}?tab=Artifacts")
             page.get_by_role("link").filter(has_text=key).click()
@@ -44,24 +63,26 @@ def test_a_failed_run_leads_to_its_report_with_odd_names_as_text(visit, served, 
             ids = {one["key"]: one["id"] for one in served.of_run("artifacts", served.run)}
             page.goto(f"{served.ui}/artifacts/artifact/{ids[key]}")
         page.wait_for_url("**/artifacts/**")
-        page.get_by_text(awaited).first.wait_for()
 
-    open_artifact("t-rejections", "=1+1")
-    assert_shown_as_text(page, [name.replace("`", "'") for name in ODD_NAMES])
-    assert "`" not in page.locator("table").first.inner_text()
     # A cell does not wrap, so the remedy stands above the table too.
-    box = page.get_by_text(
-        "too_short: Remove it, or lower min_characters (1)."
-    ).first.bounding_box()
-    assert box["x"] + box["width"] <= page.viewport_size["width"]
-    open_artifact("t-summary", "Open the report")
-    page.get_by_text("17 read, 12 accepted, 5 rejected").first.wait_for()
-    assert_shown_as_text(page)
-    message = read_rejections(served.root / "data/built/t")[0]["message"]
-    whole = page.get_by_role("listitem").filter(has_text=message).first
-    assert whole.evaluate("item => item.scrollWidth <= item.clientWidth")
-    listed = page.get_by_role("listitem").filter(has_text=ODD_NAMES[3])
-    sample = listed.get_by_role("link", name="Open it").get_attribute("href")
+    remedy = "too_short: Remove it, or lower min_characters (1)."
+    open_artifact("t-rejections")
+    with held_still(page, "=1+1", remedy):
+        assert_shown_as_text(page, [name.replace("`", "'") for name in ODD_NAMES])
+        assert "`" not in page.locator("table").first.inner_text()
+        box = page.get_by_text(remedy).first.bounding_box()
+        assert box["x"] + box["width"] <= page.viewport_size["width"]
+    open_artifact("t-summary")
+    # The run's name comes with the last details, so no redrawing swallows the click below.
+    with held_still(
+        page, served.run["name"], "Open the report", "17 read, 12 accepted, 5 rejected"
+    ):
+        assert_shown_as_text(page)
+        message = read_rejections(served.root / "data/built/t")[0]["message"]
+        whole = page.get_by_role("listitem").filter(has_text=message).first
+        assert whole.evaluate("item => item.scrollWidth <= item.clientWidth")
+        listed = page.get_by_role("listitem").filter(has_text=ODD_NAMES[3])
+        sample = listed.get_by_role("link", name="Open it").get_attribute("href")
     assert message in page.request.get(sample).text()
     assert not [fault for fault in tab.faults if fault.startswith("dialog")]
 
